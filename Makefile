@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos $(sort $(notdir $(wildcard protos/*.proto)))
+
+.PHONY: demo test lint protos
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# tf-keras asks for the GPU build of TensorFlow, which would overwrite tensorflow-cpu.
+.venv/dev.stamp: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-deps 'tf-keras==2.22.*'
+	touch $@
+
+demo: .venv/runtime.stamp
+	$(BIN)/profan report tests/fixtures/leak -o profan-report.html
+
+test: .venv/dev.stamp
+	$(BIN)/python -m pytest --numprocesses 2
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(PROTOC) --descriptor_set_out=.venv/schemas.binpb
+	cmp .venv/schemas.binpb profan/read/schemas.binpb || { echo "Run 'make protos'."; exit 1; }
+
+protos: .venv/dev.stamp
+	$(PROTOC) --descriptor_set_out=profan/read/schemas.binpb

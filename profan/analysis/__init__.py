@@ -1,0 +1,1 @@
+"""Model in, tables out, as pure functions."""

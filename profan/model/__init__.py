@@ -1,0 +1,1 @@
+"""The column schemas and value types that the layers exchange."""

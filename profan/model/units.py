@@ -1,0 +1,30 @@
+"""Sizes and counts in words. Units are binary, and bytes stay integers until they are shown."""
+
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+def format_bytes(size_bytes: float) -> str:
+    """Three significant digits at least: `512 B`, `24.0 MiB`, `2.63 GiB`."""
+    value = abs(float(size_bytes))
+    power = 0
+    while round(value) >= 1024 and power < len(_UNITS) - 1:
+        value /= 1024
+        power += 1
+    decimals = 0 if power == 0 or value >= 99.95 else 1 if value >= 9.995 else 2
+    return f"{'-' if size_bytes < 0 else ''}{value:,.{decimals}f} {_UNITS[power]}"
+
+
+def exact_bytes(size_bytes: float) -> str:
+    """For arithmetic that the reader may want to check: `41,943,040 B`."""
+    return f"{round(size_bytes):,} B"
+
+
+def percent(part: float, whole: float) -> str:
+    share = 100 * part / whole if whole else 0
+    return "under 1%" if 0 < share < 0.5 else f"{share:.0f}%"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

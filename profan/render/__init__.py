@@ -1,0 +1,1 @@
+"""Tables in, HTML, text and data files out. Nothing here computes a result."""
