@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos $(sort $(notdir $(wildcard protos/*.proto)))
 
-.PHONY: demo test lint protos
+.PHONY: demo test lint protos fixtures
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -33,3 +33,6 @@ lint: .venv/dev.stamp
 
 protos: .venv/dev.stamp
 	$(PROTOC) --descriptor_set_out=profan/read/schemas.binpb
+
+fixtures: .venv/dev.stamp
+	$(BIN)/python tests/fixtures/record.py

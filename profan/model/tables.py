@@ -1,6 +1,6 @@
 """The public tables' columns and dtypes. Columns may be added, never renamed or removed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ DESCRIPTION = {
     "source": TEXT,
     "inferred_data_type": TEXT,
     "inferred_shape": TEXT,
+    "op_details": TEXT,
 }
 
 ALLOCATORS = {
@@ -141,16 +142,20 @@ def from_rows(schema: Schema, rows: Iterable[Mapping[str, Any]]) -> pd.DataFrame
 
 def to_rows(table: pd.DataFrame) -> list[dict[str, Any]]:
     """Plain Python values, with None for every kind of null."""
-    columns = [table[name].to_numpy(dtype=object, na_value=None).tolist() for name in table.columns]
+    columns = [_plain(table[name]) for name in table.columns]
     return [dict(zip(table.columns, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def concat(schema: Schema, tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Stack tables of one schema, keeping categorical columns categorical."""
-    filled = [table for table in tables if len(table)]
-    if len(filled) < 2:
-        return filled[0].reset_index(drop=True) if filled else from_rows(schema, [])
+def concat(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Stack one or more tables of one schema, keeping categorical columns categorical."""
+    filled = [table for table in tables if len(table)] or tables[:1]
+    if len(filled) == 1:
+        return filled[0].reset_index(drop=True)
     return pd.DataFrame({name: _stacked([table[name] for table in filled]) for name in filled[0].columns})
+
+
+def _plain(column: Any) -> list[Any]:
+    return column.to_numpy(dtype=object, na_value=None).tolist()
 
 
 def _stacked(parts: list["pd.Series[Any]"]) -> Any:

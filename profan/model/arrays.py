@@ -1,0 +1,76 @@
+"""Array types, and the few column operations that every layer needs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Ints = NDArray[np.integer[Any]]
+Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+
+NONE = -1  # in an array of row numbers or category codes
+
+
+def categorical(codes: Ints, values: Sequence[str | None]) -> pd.Categorical:
+    """The column `values[codes]`. Values may repeat or be None."""
+    numbers: dict[str, int] = {}
+    recoded = [NONE if value is None else numbers.setdefault(value, len(numbers)) for value in values]
+    table = np.array([*recoded, NONE], dtype=np.min_scalar_type(-len(numbers) - 1))
+    return pd.Categorical.from_codes(table[codes], categories=pd.Index(list(numbers), dtype=object))
+
+
+def distinct(column: pd.Categorical) -> list[str]:
+    """A column's values, by code."""
+    return list(column.categories.to_numpy())
+
+
+def texts_at(column: pd.Categorical, rows: Ints) -> list[str | None]:
+    return list(np.append(column.categories.to_numpy(), np.array([None]))[column.codes[rows]])
+
+
+def matching(column: pd.Categorical, test: Callable[[str], object]) -> Mask:
+    """Which rows pass the test, which runs once per distinct value. Null never passes."""
+    passed = np.array([*(bool(test(value)) for value in distinct(column)), False])
+    return passed[column.codes]
+
+
+def group_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Number the distinct rows in order of appearance: each row's group, and each group's first row."""
+    key = np.zeros(len(columns[0]), dtype=np.int64)
+    room = 1
+    for column in columns:
+        codes, count = _dense(column)
+        if room * count >= 1 << 62:
+            key, seen = pd.factorize(key)
+            room = len(seen)
+        key *= count
+        key += codes
+        room *= count
+    groups, seen = pd.factorize(key)
+    first = np.empty(len(seen), dtype=np.int64)
+    first[groups[::-1]] = np.arange(len(groups) - 1, -1, -1)
+    return groups, first
+
+
+def sums(groups: Ints, values: Ints, count: int) -> Ints:
+    """Exact integer sums per group; `np.bincount` would go through floats."""
+    totals = np.zeros(count, dtype=np.int64)
+    np.add.at(totals, groups, values)
+    return totals
+
+
+def optional(values: Ints, missing: Mask) -> "pd.arrays.IntegerArray":
+    return pd.arrays.IntegerArray(values.astype(np.int64), missing)
+
+
+def _dense(column: NDArray[Any]) -> tuple[Ints, int]:
+    if not len(column):
+        return column.astype(np.int64), 1
+    low, high = int(column.min()), int(column.max())
+    if high - low < 1 << 20 and high < 1 << 62:
+        return column.astype(np.int64) - low, high - low + 1
+    codes, seen = pd.factorize(column)
+    return codes, len(seen)

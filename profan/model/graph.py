@@ -1,0 +1,37 @@
+"""TensorFlow graphs and Keras models, as far as they explain memory."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from profan.model.tensors import TensorSpec
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    op_type: str
+    inputs: tuple[tuple[str, int], ...]  # the node and output port of each data input
+    outputs: tuple[TensorSpec, ...]  # empty where the graph has no shapes
+    attributes: Mapping[str, str]
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A top-level graph, or the body of one function."""
+
+    nodes: Mapping[str, Node]
+    function_name: str | None = None
+    is_optimised: bool = False  # as it ran, after Grappler
+
+
+@dataclass(frozen=True)
+class Program:
+    """All that is known of the program's structure. The most trusted graph comes first."""
+
+    graphs: tuple[Graph, ...] = ()
+    layers: Mapping[str, str] = field(default_factory=dict)  # Keras layers: name to class
+    models: frozenset[str] = frozenset()  # the names of Keras models, nested ones too
+
+    def __add__(self, other: "Program") -> "Program":
+        return Program(self.graphs + other.graphs, {**other.layers, **self.layers}, self.models | other.models)

@@ -1,0 +1,212 @@
+"""Local and remote files, opened with errors that say what to do."""
+
+import gzip
+import io
+import mmap
+import os
+import re
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from profan.errors import DamagedInputError, NothingReadableError, ProfanError
+from profan.model.units import GIB, MIB, format_bytes
+from profan.read.sniff import GZIP_MAGIC
+from profan.read.wire import Data
+
+MAX_UNPACKED_TRACE_BYTES = 16 * GIB  # goes to a temporary file
+MAX_IN_MEMORY_BYTES = 2 * GIB  # protobuf's own limit
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[^/]*)?://")
+_PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "s3": "s3fs", "s3a": "s3fs", "az": "adlfs", "abfs": "adlfs"}
+_CHUNK_BYTES = 8 * MIB
+# Real traces pack about 5 to 30 times. A file that passes this is refused long before it fills a disk.
+_MAX_PACKING_RATIO = 400
+_ALWAYS_UNPACKED_BYTES = 64 * MIB
+_SKIPPED_FOLDERS = frozenset({".git", "__pycache__", "node_modules", "site-packages"})
+
+
+@dataclass(frozen=True, order=True)
+class File:
+    path: str  # as the user would write it, with forward slashes
+    size_bytes: int
+    modified: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def folder(self) -> str:
+        return parent(self.path)
+
+
+def is_url(path: str) -> bool:
+    return bool(_URL.match(path))
+
+
+def parent(path: str) -> str:
+    if is_url(path):
+        return path.rpartition("/")[0] if "/" in path.partition("://")[2] else path
+    if os.path.basename(path) in ("", ".", ".."):
+        return _slashed(os.path.dirname(os.path.abspath(path)))
+    return _slashed(os.path.dirname(path)) or "."
+
+
+def normalised(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else _slashed(os.path.normpath(os.path.expanduser(path)))
+
+
+def absolute(path: str) -> str:
+    return path if is_url(path) else _slashed(os.path.abspath(path))
+
+
+def is_folder(path: str) -> bool:
+    with _explained(path):
+        if not is_url(path):
+            return os.path.isdir(path)
+        system, inner = _filesystem(path)
+        return bool(system.isdir(inner))
+
+
+def describe(path: str) -> File:
+    with _explained(path):
+        if not is_url(path):
+            status = os.stat(path)
+            return File(path, status.st_size, status.st_mtime)
+        system, inner = _filesystem(path)
+        return File(path, int(system.size(inner) or 0))
+
+
+def list_files(folder: str, *, recursive: bool = True) -> list[File]:
+    """The regular files in a folder. Links are followed, and each real folder is visited once."""
+    with _explained(folder):
+        if not is_url(folder):
+            return sorted(_walk(folder, recursive))
+        system, inner = _filesystem(folder)
+        found = system.find(inner, maxdepth=None if recursive else 1, detail=True)
+        skip = len(inner.rstrip("/"))
+        return sorted(File(folder + name[skip:], int(info.get("size") or 0)) for name, info in found.items())
+
+
+def _walk(top: str, recursive: bool) -> Iterator[File]:
+    pending, seen = [top], set()
+    while pending:
+        folder = pending.pop()
+        if (real := os.path.realpath(folder)) in seen:
+            continue
+        seen.add(real)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: (entry.is_symlink(), entry.name), reverse=True)
+        except OSError:
+            if folder == top:
+                raise
+            continue
+        for entry in entries:
+            path = _slashed(os.path.normpath(entry.path))
+            try:
+                if entry.is_file():
+                    yield File(path, entry.stat().st_size, entry.stat().st_mtime)
+                elif recursive and entry.is_dir() and entry.name not in _SKIPPED_FOLDERS:
+                    pending.append(path)
+            except OSError:  # a loop of links, or a file that has just gone
+                continue
+
+
+@contextmanager
+def opened(file: File) -> Iterator[BinaryIO]:
+    with _explained(file.path):
+        system, inner = _filesystem(file.path) if is_url(file.path) else (io, file.path)
+        with system.open(inner, "rb") as stream:
+            yield stream
+
+
+def chunks(file: File, limit_bytes: int | None) -> Iterator[bytes]:
+    """The contents, unpacked if they are gzipped. A cut archive gives what it holds."""
+    with opened(file) as raw:
+        is_packed = raw.read(2) == GZIP_MAGIC
+        raw.seek(0)
+        read = gzip.GzipFile(fileobj=raw).read1 if is_packed else raw.read
+        total = 0
+        try:
+            while chunk := read(_CHUNK_BYTES):
+                total += len(chunk)
+                if limit_bytes is not None:
+                    _check_size(file, total, raw.tell(), limit_bytes)
+                yield chunk
+        except EOFError:
+            return
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise DamagedInputError(f"{file.path}: damaged gzip data ({error}). Copy the file again.") from None
+
+
+def _check_size(file: File, size_bytes: int, packed_bytes: int, limit_bytes: int) -> None:
+    if size_bytes > limit_bytes:
+        raise DamagedInputError(
+            f"{file.path}: holds more than {format_bytes(limit_bytes)}, the limit for this kind of file. "
+            "Record fewer steps."
+        )
+    if size_bytes > max(_ALWAYS_UNPACKED_BYTES, _MAX_PACKING_RATIO * packed_bytes):
+        raise DamagedInputError(
+            f"{file.path}: unpacks to over {_MAX_PACKING_RATIO} times its size, which no profile does. "
+            "If it is genuine, unpack it with gunzip first."
+        )
+
+
+def read_bytes(file: File, limit_bytes: int = MAX_IN_MEMORY_BYTES) -> bytes:
+    _check_size(file, file.size_bytes, file.size_bytes, limit_bytes)
+    return b"".join(chunks(file, limit_bytes))
+
+
+def mapped(file: File) -> Data:
+    """The contents for random access. Remote and gzipped files go through a temporary file."""
+    with ExitStack() as stack, _explained(file.path):
+        stream = None if is_url(file.path) else stack.enter_context(opened(file))
+        if stream is None or stream.read(2) == GZIP_MAGIC:
+            stream = stack.enter_context(tempfile.TemporaryFile())
+            stream.writelines(chunks(file, MAX_UNPACKED_TRACE_BYTES))
+            stream.flush()
+        is_empty = os.fstat(stream.fileno()).st_size == 0
+        # The mapping outlives the file, and goes with the last reference to it.
+        return b"" if is_empty else mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _filesystem(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    protocol = url.partition(":")[0]
+    try:
+        system, inner = fsspec.core.url_to_fs(url)
+    except ImportError as error:
+        package = _PACKAGES.get(protocol)
+        step = f"Run `pip install {package}`." if package else str(error)
+        raise NothingReadableError(f"{url}: reading {protocol}:// needs another package. {step}") from None
+    return system, inner
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except ProfanError:
+        raise
+    except FileNotFoundError:
+        raise NothingReadableError(f"{path}: no such file or folder. Check the path.") from None
+    except PermissionError:
+        raise NothingReadableError(f"{path}: permission denied. Ask for read access, or for a copy.") from None
+    except OSError as error:
+        cause = error.strerror or error
+        raise NothingReadableError(f"{path}: cannot be read ({cause}). Mend that and try again.") from None
+    except Exception as error:
+        if not is_url(path):
+            raise
+        # Each storage client has exceptions of its own.
+        message = f"{path}: cannot be read ({error}). Check the URL and your credentials."
+        raise NothingReadableError(message) from None
+
+
+def _slashed(path: str) -> str:
+    return path.replace(os.sep, "/")

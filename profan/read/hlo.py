@@ -1,0 +1,159 @@
+"""Reads a compiled XLA program: an `Hlo Proto` stat of a trace, or a `*.hlo_proto.pb` file."""
+
+import re
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from profan.model.tensors import TensorSpec
+from profan.model.xla import BufferKind, HeapEvent, XlaBuffer, XlaModule, XlaValue
+from profan.read import schemas
+
+# XLA's PrimitiveType numbers, in TensorBoard's spelling.
+_DATA_TYPES = {
+    1: "bool", 2: "int8", 3: "int16", 4: "int32", 5: "int64", 6: "uint8", 7: "uint16", 8: "uint32",
+    9: "uint64", 10: "half", 11: "float", 12: "double", 13: "tuple", 15: "complex64", 16: "bfloat16",
+    17: "token", 18: "complex128", 19: "float8_e5m2", 20: "float8_e4m3fn", 21: "int4", 22: "uint4",
+    23: "float8_e4m3b11fnuz", 24: "float8_e5m2fnuz", 25: "float8_e4m3fnuz", 26: "int2", 27: "uint2",
+    28: "float8_e4m3", 29: "float8_e3m4", 32: "float4_e2m1fn", 33: "float8_e8m0fnu",
+}  # fmt: skip
+_TUPLE = 13
+_FREE, _SHARE_WITH = 1, 2
+_LIBRARY_FILE = re.compile(r"[/\\](site|dist)-packages[/\\]|^<")
+
+
+def parse_module(data: bytes) -> XlaModule | None:
+    """None if the bytes are not an HLO proto."""
+    try:
+        program = schemas.message("hlo.Program").FromString(data)
+    except DecodeError:
+        return None
+    module, assignment = program.module, program.buffer_assignment
+    instructions = _Instructions(module)
+    values = {value.id: instructions.value(value) for value in assignment.values}
+    buffers = []
+    for allocation in assignment.allocations:
+        held = {piece.value_id: values[piece.value_id] for piece in allocation.slices if piece.value_id in values}
+        kind = _kind(allocation)
+        buffers.append(
+            XlaBuffer(
+                index=allocation.index,
+                size_bytes=allocation.size,
+                kind=kind,
+                memory_space=allocation.color,
+                values=held,
+                result=None if kind == "temporary" else instructions.result(held, allocation.size),
+                heap_events=_heap_events(assignment.heap_traces, held) if kind == "temporary" else (),
+            )
+        )
+    return XlaModule(name=module.name, program_id=module.id, buffers=tuple(buffers))
+
+
+def _kind(allocation: Any) -> BufferKind:
+    if allocation.is_parameter:
+        return "parameter"
+    if allocation.is_constant:
+        return "constant"
+    if allocation.is_thread_local:
+        return "thread_local"
+    return "output" if allocation.maybe_live_out else "temporary"
+
+
+def _heap_events(traces: Any, held: dict[int, XlaValue]) -> tuple[HeapEvent, ...]:
+    # Older compilers do not say which buffer a simulation belongs to, but its values do.
+    return tuple(
+        HeapEvent(event.value_id, event.kind == _FREE, event.shares_with_id if event.kind == _SHARE_WITH else None)
+        for trace in traces
+        for event in trace.events
+        if event.value_id in held
+    )
+
+
+class _Instructions:
+    def __init__(self, module: Any) -> None:
+        self._frames = module.stack_frames
+        self._computations = {computation.id: computation for computation in module.computations}
+        listed = [each for computation in module.computations for each in computation.instructions]
+        self._by_id = {each.id: each for each in listed}
+        self._by_name = {each.name: each for each in listed}
+        self._returned = self._reachable_from_root(module.entry_computation_id)
+
+    def value(self, value: Any) -> XlaValue:
+        at = value.defined_at
+        instruction = self._by_name.get(at.instruction_name) or self._by_id.get(at.instruction_id)
+        if instruction is None:
+            return XlaValue(at.instruction_name, None, None, TensorSpec(None, None), value.size, None)
+        shape = instruction.shape
+        for index in at.shape_index:
+            shape = shape.tuple_shapes[index] if 0 <= index < len(shape.tuple_shapes) else shape
+        metadata = self._metadata(instruction)
+        return XlaValue(
+            instruction=instruction.name,
+            op_name=metadata.op_name or None,
+            op_type=metadata.op_type or None,
+            spec=TensorSpec(
+                _DATA_TYPES.get(shape.element_type),
+                None if shape.element_type == _TUPLE else tuple(shape.dimensions),
+            ),
+            size_bytes=value.size,
+            source=self._source(metadata),
+        )
+
+    def result(self, held: dict[int, XlaValue], size_bytes: int) -> XlaValue | None:
+        """Temporaries borrow an output's buffer before the output is made; this tells them apart."""
+        whole = [value for value in held.values() if value.size_bytes == size_bytes]
+        returned = [value for value in whole if value.instruction in self._returned]
+        candidates = returned or whole
+        if not candidates or len({value.spec for value in candidates}) > 1:
+            return None
+        last = candidates[-1]
+        view = self._returned.get(last.instruction)
+        if view is not None and view.shape.element_type != _TUPLE:
+            spec = TensorSpec(_DATA_TYPES.get(view.shape.element_type), tuple(view.shape.dimensions))
+            return XlaValue(last.instruction, last.op_name, last.op_type, spec, last.size_bytes, last.source)
+        return last
+
+    def _reachable_from_root(self, computation_id: int) -> dict[str, Any]:
+        """The instructions whose buffers are returned, each with the instruction that gives its final shape."""
+        entry = self._computations.get(computation_id)
+        pending = [(entry.root_id, None)] if entry else []
+        found: dict[str, Any] = {}
+        while pending:
+            number, view = pending.pop()
+            instruction = self._by_id.get(number)
+            if instruction is None or instruction.name in found:
+                continue
+            found[instruction.name] = view
+            if instruction.opcode == "bitcast":
+                pending += [(operand, view or instruction) for operand in instruction.operand_ids]
+            elif instruction.opcode in ("tuple", "get-tuple-element"):
+                pending += [(operand, None) for operand in instruction.operand_ids]
+        return found
+
+    def _metadata(self, instruction: Any) -> Any:
+        """A fusion often has no name of its own, and takes that of the last op inside it that has."""
+        if instruction.metadata.op_name or instruction.opcode != "fusion":
+            return instruction.metadata
+        for number in instruction.called_computation_ids:
+            for inner in reversed(self._computations[number].instructions if number in self._computations else []):
+                if inner.metadata.op_name and inner.opcode != "parameter":
+                    return inner.metadata
+        return instruction.metadata
+
+    def _source(self, metadata: Any) -> str | None:
+        """The innermost frame in the user's own code, else the innermost."""
+        frames = self._frames
+        places = [f"{metadata.source_file}:{metadata.source_line}"] if metadata.source_file else []
+        number = metadata.stack_frame_id
+        while 0 < number <= len(frames.frames) and len(places) <= len(frames.frames):
+            frame = frames.frames[number - 1]
+            if not 0 < frame.location_id <= len(frames.locations):
+                break
+            location = frames.locations[frame.location_id - 1]
+            if not 0 < location.file_id <= len(frames.files):
+                break
+            places.append(f"{frames.files[location.file_id - 1]}:{location.line}")
+            if not _LIBRARY_FILE.search(places[-1]):
+                break
+            number = frame.parent_id
+        return next((place for place in places if not _LIBRARY_FILE.search(place)), places[0] if places else None)

@@ -1,0 +1,133 @@
+"""Chooses what to read from the paths that the user gave: one run, and its hosts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from profan.errors import ProfanError, UsageError
+from profan.model.units import counted
+from profan.read import discovery, files
+from profan.read.discovery import SUMMARY_SUFFIXES, Capture, HostFiles
+from profan.read.files import File
+
+_LISTED_NAMES = 12
+_MARKERS_BEST_FIRST = ((b"MemoryAllocation", b"memoryProfileSnapshots"), (b"Hlo Proto",))
+_OVERLAP_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Selection:
+    run: str
+    hosts: tuple[HostFiles, ...]
+    notes: tuple[str, ...]  # what was chosen, and what was left
+
+    @property
+    def logdirs(self) -> set[str]:
+        folders = {file.folder for host in self.hosts for file in host.traces}
+        return {logdir for logdir in map(discovery.logdir_of, folders) if logdir}
+
+
+def find_captures(path: str) -> list[Capture]:
+    path = files.normalised(path)
+    root, found = discovery.list_path(path)
+    if captures := discovery.captures_in(root, found):
+        return captures
+    if [file.path for file in found] == [path] and _may_be_a_trace(found[0]):
+        return [discovery.as_capture(found[0])]
+    raise discovery.nothing_readable(path, found)
+
+
+def select(paths: Sequence[str], run: str | None, hosts: Sequence[str] | None) -> Selection:
+    if not paths:
+        raise UsageError("Give at least one path: a logdir, a profile or a log.")
+    chosen, notes = [], []
+    for path in paths:
+        captures = find_captures(path)
+        chosen.append(capture := _named(captures, run, path) if run else _newest_with_memory(captures))
+        notes.append(_note(path, capture, captures, was_named=bool(run)))
+    found = _merged([host for capture in chosen for host in capture.hosts])
+    return Selection(chosen[0].run, _only(found, hosts), tuple(dict.fromkeys(notes)))
+
+
+def listing(names: Sequence[str]) -> str:
+    more = f", and {len(names) - _LISTED_NAMES} more" if len(names) > _LISTED_NAMES else ""
+    return ", ".join(names[:_LISTED_NAMES]) + more or "none"
+
+
+def _may_be_a_trace(file: File) -> bool:
+    """A trace opens with its first plane, as field 1."""
+    if discovery.why_unreadable(file) or ".tfevents." in file.name:
+        return False
+    head = next(files.chunks(file, None), b"")
+    return head.startswith(b"\n") and (b"/host:" in head[:64] or b"/device:" in head[:64])
+
+
+def _named(captures: list[Capture], run: str, path: str) -> Capture:
+    wanted = run.replace("plugins/profile/", "").strip("/")
+    exact = [each for each in captures if each.run == wanted]
+    folders = [each for each in captures if any(f"/{wanted}/" in f"/{file.folder}/" for file in _traces(each))]
+    if matches := exact or [each for each in captures if f"/{wanted}/" in f"/{each.run}/"] or folders:
+        return _newest_with_memory(matches)
+    raise UsageError(f"{path}: has no run {run!r}. Its runs are: {listing([each.run for each in captures])}.")
+
+
+def _traces(capture: Capture) -> list[File]:
+    return [file for host in capture.hosts for file in host.traces]
+
+
+def _newest_with_memory(captures: list[Capture]) -> Capture:
+    for markers in _MARKERS_BEST_FIRST if len(captures) > 1 else ():
+        for capture in captures:
+            if any(_mentions(file, markers) for file in _traces(capture)):
+                return capture
+    return captures[0]
+
+
+def _mentions(file: File, markers: tuple[bytes, ...]) -> bool:
+    """A trace names each kind of event once, so a search tells without decoding it."""
+    if file.name.endswith(SUMMARY_SUFFIXES[-1]):
+        return file.size_bytes > _OVERLAP_BYTES
+    tail = b""
+    try:
+        for chunk in files.chunks(file, files.MAX_UNPACKED_TRACE_BYTES):
+            if any(marker in chunk or marker in tail + chunk[:_OVERLAP_BYTES] for marker in markers):
+                return True
+            tail = chunk[-_OVERLAP_BYTES:]
+    except ProfanError:
+        pass
+    return False
+
+
+def _note(path: str, capture: Capture, captures: list[Capture], *, was_named: bool) -> str:
+    note = f"Run {capture.run}, {counted(len(capture.hosts), 'host')}"
+    if len(captures) == 1:
+        return f"{note}; there is no other under {path}."
+    newer = captures.index(capture)
+    skipped = f" ({newer} newer, with no readable memory events)" if newer and not was_named else ""
+    return f"{note}; {counted(len(captures) - 1, 'other run')} under {path}{skipped}. `profan runs` lists them."
+
+
+def _merged(hosts: list[HostFiles]) -> list[HostFiles]:
+    merged: dict[str, HostFiles] = {}
+    for host in hosts:
+        known = merged.setdefault(host.name, host)
+        folders = {files.absolute(file.folder) for file in (*known.traces, *host.traces)}
+        if len(folders) > 1:
+            raise UsageError(
+                f"{known.traces[0].path} and {host.traces[0].path} are two captures of host {host.name}, but "
+                "several paths must describe one run. To see how they differ, use `profan compare`."
+            )
+        traces = sorted({*known.traces, *host.traces}, key=lambda file: (file.name.endswith(SUMMARY_SUFFIXES), file))
+        merged[host.name] = HostFiles(host.name, tuple(traces), tuple(sorted({*known.programs, *host.programs})))
+    # HLO files that were named on their own belong to the traces beside them.
+    if len(merged) > 1 and (loose := merged.get(discovery.UNNAMED_HOST)) and not loose.traces:
+        del merged[loose.name]
+        return [replace(host, programs=(*host.programs, *loose.programs)) for host in merged.values()]
+    return list(merged.values())
+
+
+def _only(found: list[HostFiles], wanted: Sequence[str] | None) -> tuple[HostFiles, ...]:
+    names = [host.name for host in found]
+    for name in wanted or ():
+        if name not in names:
+            raise UsageError(f"The run has no host {name!r}. Its hosts are: {listing(names)}.")
+    return tuple(host for host in found if not wanted or host.name in wanted)

@@ -1,0 +1,29 @@
+"""Cleans the names and tags of memory events, which differ by version and platform."""
+
+from profan.model.tensors import parse_shape
+
+# Windows builds overwrite the first character of some strings with NUL.
+_ALLOCATOR_PREFIXES = (
+    "GPU_", "gpu_host", "cuda_host", "bfc_cpu", "mklcpu", "cpu", "PluggableDevice", "pluggable_device", "DML",
+)  # fmt: skip
+
+
+def allocator_name(recorded: str | None) -> str:
+    if not recorded:
+        return "unnamed"
+    if recorded.isdecimal():  # TPU runtimes number their allocators
+        return f"device_{recorded}"
+    if not recorded.startswith("\0"):
+        return recorded
+    rest = recorded[1:]
+    return next((prefix[0] for prefix in _ALLOCATOR_PREFIXES if rest.startswith(prefix[1:])), "?") + rest
+
+
+def name(recorded: str | None) -> str | None:
+    """An op name or a region. TensorFlow 2.13 prints a missing one as `(null)`."""
+    return None if not recorded or recorded == "(null)" else recorded.replace("\0", "?")
+
+
+def shape(recorded: str | None) -> str | None:
+    """Anything but a whole shape, such as the fragment that Windows builds leave, is unknown."""
+    return recorded if parse_shape(recorded) is not None else None
