@@ -1,0 +1,42 @@
+"""Diagnoses. Each rule is a function from a host to its findings."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from profan.analysis.findings import autotune, coverage, untagged
+from profan.analysis.host import Host
+from profan.model import tables
+from profan.model.allocators import by_importance
+from profan.model.finding import Finding
+
+RULES: tuple[Callable[[Host], Iterable[Finding]], ...] = (
+    coverage.damaged_input,
+    coverage.no_memory_events,
+    autotune.autotune_peak,
+    untagged.untagged_allocations,
+    coverage.lost_events,
+    coverage.partial_coverage,
+)
+
+_SEVERITIES = ("error", "warning", "info")
+
+
+def find(host: Host) -> pd.DataFrame:
+    rows = (
+        {"host": host.name, **vars(finding)}
+        for rule in RULES
+        for finding in sorted(rule(host), key=lambda each: by_importance(each.allocator or ""))
+    )
+    return tables.from_rows(tables.FINDINGS, sorted(rows, key=_severity))
+
+
+def merged(per_host: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Of equally severe findings, every host's first comes before any host's second."""
+    ranked = [(_severity(row), place, row) for table in per_host for place, row in enumerate(tables.to_rows(table))]
+    return tables.from_rows(tables.FINDINGS, (row for *_, row in sorted(ranked, key=lambda entry: entry[:2])))
+
+
+def _severity(row: Mapping[str, Any]) -> int:
+    return _SEVERITIES.index(row["severity"])

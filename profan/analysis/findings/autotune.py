@@ -1,0 +1,70 @@
+"""How much of the peak is autotuning, and how to be rid of it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from profan.analysis.host import Account, Host
+from profan.model.arrays import Ints
+from profan.model.finding import Finding
+from profan.model.trace import Generation
+from profan.model.units import counted, format_bytes, percent
+
+_SWITCHES: dict[Generation | None, str] = {
+    "early": "`TF_CUDNN_USE_AUTOTUNE=0` stops the trials, at some cost in speed, and in TensorFlow 2.3 and 2.4 "
+    "removes both kinds of buffer",
+    "recent": "`TF_CUDNN_USE_AUTOTUNE=0` stops the trials, at some cost in speed, but in this version the "
+    "stand-in remains unless `TF_DISABLE_RZ_CHECK=1` is set too",
+    None: "`TF_CUDNN_USE_AUTOTUNE=0` together with `TF_DISABLE_RZ_CHECK=1` removes both kinds of buffer, at some "
+    "cost in speed",
+}
+_XLA_SWITCH = "`XLA_FLAGS=--xla_gpu_autotune_level=0` stops XLA's trials, at some cost in speed."
+
+
+def autotune_peak(host: Host) -> Iterator[Finding]:
+    for account in host.accounts.values():
+        if (is_tuning := account.where(lambda each: each.origin.startswith("autotune_"))).any():
+            yield _finding(account, np.flatnonzero(is_tuning), host.trace.generation)
+
+
+def _finding(account: Account, buffers: Ints, generation: Generation | None) -> Finding:
+    ledger, steady = account.ledger, account.steady_peak_bytes
+    at_peak = np.intersect1d(buffers, ledger.moment(ledger.peak).alive)
+    shown = at_peak if len(at_peak) else buffers
+    example = account.describe(int(shown[np.argmax(ledger.size_bytes[shown])]))
+    held = int(ledger.size_bytes[at_peak].sum())
+    ops = {account.describe(buffer).op_name for buffer in buffers.tolist()}
+    is_cudnn = any("cuDNN" in account.describe(buffer).evidence for buffer in shown.tolist())
+    library = "cuDNN" if is_cudnn else "XLA"
+    evidence = (
+        f"{counted(len(buffers), 'untagged buffer')} under {counted(len(ops), 'op')} "
+        f"{'lies' if len(buffers) == 1 else 'each lie'} between two 8 MiB guard zones: {library} trying algorithms. "
+        "They exist on the first call only, and are neither a bug nor a leak."
+    )
+    if held:
+        sizes = " and ".join(format_bytes(size) for size in sorted(ledger.size_bytes[at_peak].tolist(), reverse=True))
+        owner = f" under `{example.op_name}`" if example.op_name else ""
+        evidence += f" At the peak they are the INVALID rows of {sizes}{owner}."
+        evidence += f" Without them the peak is {format_bytes(steady)}." if steady is not None else ""
+    switches = (
+        "`TF_CUDNN_WORKSPACE_LIMIT_IN_MB` caps the workspaces; `TF_DISABLE_RZ_CHECK=1` drops the stand-in and "
+        f"the guard zones; {_SWITCHES[generation]}."
+    )
+    return Finding(
+        kind="autotune_peak",
+        severity="warning" if held else "info",
+        allocator=account.allocator,
+        op_name=example.op_name,
+        layer=example.layer,
+        source=example.source,
+        title=f"{library} autotuning holds {format_bytes(held)} of the {format_bytes(ledger.peak_bytes)} peak "
+        f"({percent(held, ledger.peak_bytes)}), on the first call only"
+        if held
+        else f"{library} autotuning ran, but does not set the peak",
+        evidence=evidence,
+        advice="Run each input shape once before profiling, to see the steady state. Tuning skips what does not "
+        "fit, so it rarely causes an OOM. To shrink the first call itself, set before TensorFlow starts: "
+        + (switches if is_cudnn else _XLA_SWITCH),
+        size_bytes=held or int(ledger.size_bytes[buffers].max()),
+        saving_bytes=None if steady is None else ledger.peak_bytes - steady,
+    )

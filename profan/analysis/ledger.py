@@ -1,0 +1,189 @@
+"""Pairs allocations with frees, once. Every table and finding is a query on the result."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from profan.model.allocators import is_host_memory, sees_only_large_requests
+from profan.model.arrays import NONE, Ints, Mask
+from profan.model.trace import Events
+from profan.model.units import GIB
+
+_DEFAULT_HOST_LIMITS = (64 * GIB, 128 * GIB)
+
+
+@dataclass(frozen=True)
+class Moment:
+    """What was in use after one event. The parts add up to the allocator's own counter."""
+
+    alive: Ints  # allocation numbers
+    before_profile_bytes: int
+    untraced_bytes: int
+    stack_bytes: int
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Allocations are numbered in time order. One is alive after events `opened` to `closed - 1`."""
+
+    allocator: str
+    events: Events
+    opened: Ints
+    closed: Ints  # the number of events, for one that outlives the capture
+    was_freed: Mask  # its own free was seen; otherwise it lives on, or the free was lost
+    size_bytes: Ints
+    heap_bytes: Ints  # per event
+
+    @property
+    def is_sample(self) -> bool:
+        return self.events.listed_at_peak is not None
+
+    @cached_property
+    def in_use_bytes(self) -> Ints:
+        stack = self.events.stack_bytes
+        return self.heap_bytes + stack if stack.any() else self.heap_bytes
+
+    @cached_property
+    def peak(self) -> int:
+        """The last event at which most is in use."""
+        return _sample_peak(self.events) if self.is_sample else last_maximum(self.in_use_bytes)
+
+    @property
+    def peak_bytes(self) -> int:
+        return int(self.in_use_bytes[self.peak])
+
+    @cached_property
+    def requested_bytes(self) -> Ints:
+        return self.events.requested_bytes[self.opened]
+
+    @cached_property
+    def start_ps(self) -> Ints:
+        return self.events.time_ps[self.opened]
+
+    @cached_property
+    def end_ps(self) -> Ints:
+        """NONE where the end was not seen. After a lost free, the time when the address was reused."""
+        has_end = self.was_freed if self.is_sample else ~self.survives
+        return np.where(has_end, self.events.time_ps.take(self.closed, mode="clip"), NONE)
+
+    @property
+    def survives(self) -> Mask:
+        return np.equal(self.closed, len(self.heap_bytes))
+
+    @cached_property
+    def capacity_bytes(self) -> int | None:
+        free = int(self.events.free_bytes[self.peak])
+        return self.peak_bytes + free if free != NONE and self.events.heap_bytes.any() else None
+
+    @property
+    def budget_bytes(self) -> int | None:
+        """The capacity where running into it means failure. A host allocator's default limit is nominal."""
+        is_nominal = self.capacity_bytes in _DEFAULT_HOST_LIMITS or sees_only_large_requests(self.allocator)
+        return None if is_host_memory(self.allocator) and is_nominal else self.capacity_bytes
+
+    def level(self, chosen: Mask | slice, sizes: Ints | None = None) -> Ints:
+        """After each event, the bytes of the chosen allocations that are alive."""
+        amounts = (self.size_bytes if sizes is None else sizes)[chosen]
+        changes = np.zeros(len(self.heap_bytes) + 1, dtype=np.int64)
+        changes[self.opened[chosen]] = amounts
+        np.subtract.at(changes, self.closed[chosen], amounts)
+        return np.cumsum(changes[:-1])
+
+    @cached_property
+    def _settled(self) -> Mask:
+        """Events that are the only one at their time. Threads that tie may be in the wrong order."""
+        times, threads = self.events.time_ps, self.events.thread
+        tied = times[1:] == times[:-1]
+        if not (tied & (threads[1:] != threads[:-1])).any():
+            return np.ones(len(times), dtype=bool)
+        return ~(np.append(tied, False) | np.append(False, tied))
+
+    @cached_property
+    def _effects(self) -> Ints:
+        sizes = self.events.allocation_bytes
+        return np.where(self.events.is_allocation, sizes, -sizes)
+
+    @cached_property
+    def initial_bytes(self) -> int:
+        """In use when the capture began. A sample cannot tell, as its first event is not the first."""
+        if self.is_sample or not self.events.allocation_bytes.any():
+            return 0
+        first = int(np.argmax(self._settled))
+        return max(int(self.heap_bytes[first] - self._effects[: first + 1].sum()), 0)
+
+    @cached_property
+    def before_profile_bytes(self) -> Ints:
+        """It only ever shrinks: a free with no allocation draws on it once nothing is untraced."""
+        uncovered = np.where(self._settled, self.heap_bytes - self.level(slice(None)), self.initial_bytes)
+        return np.clip(np.minimum.accumulate(uncovered), 0, self.initial_bytes)
+
+    @cached_property
+    def jumps_bytes(self) -> Ints:
+        """Each change of the counter that no event accounts for."""
+        if self.is_sample or not self.events.allocation_bytes.any():
+            return np.empty(0, dtype=np.int64)
+        changes = np.diff((self.heap_bytes - np.cumsum(self._effects))[self._settled])
+        return changes[changes != 0]
+
+    def event_at(self, time_ps: int) -> int:
+        """The last event at or before a time, or NONE."""
+        return int(np.searchsorted(self.events.time_ps, time_ps, side="right")) - 1
+
+    def moment(self, event: int) -> Moment:
+        if event == NONE:
+            unknown = int(self.heap_bytes[0] - self._effects[0]) if self.is_sample else 0
+            stack = int(self.events.stack_bytes[0])
+            return Moment(np.empty(0, dtype=np.int64), self.initial_bytes, max(unknown, 0), stack)
+        heap = int(self.heap_bytes[event])
+        alive: Ints = np.flatnonzero(self.closed[: np.searchsorted(self.opened, event, side="right")] > event)
+        if (excess := int(self.size_bytes[alive].sum()) - heap) > 0:
+            # Frees were lost. Those never seen to be freed are the suspects, and the oldest go first.
+            suspects = alive[np.argsort(self.was_freed[alive], kind="stable")]
+            alive = np.sort(suspects[np.searchsorted(np.cumsum(self.size_bytes[suspects]), excess) + 1 :])
+        uncovered = heap - int(self.size_bytes[alive].sum())
+        before = min(int(self.before_profile_bytes[event]), uncovered)
+        return Moment(alive, before, uncovered - before, int(self.events.stack_bytes[event]))
+
+
+def last_maximum(values: Ints) -> int:
+    return len(values) - 1 - int(np.argmax(values[::-1]))
+
+
+def build_ledger(allocator: str, events: Events) -> Ledger:
+    count = len(events.time_ps)
+    opened = np.flatnonzero(events.is_allocation)
+    closed = _next_at_same_address(events.address)[opened]
+    was_freed = (closed < count) & ~events.is_allocation.take(closed, mode="clip")
+    sizes = events.allocation_bytes[opened]
+    if events.listed_at_peak is not None:
+        peak, listed = _sample_peak(events), events.listed_at_peak[opened]
+        # Two sampled events at one address need not belong together, so only the table crosses the peak.
+        was_freed &= events.allocation_bytes.take(closed, mode="clip") == sizes
+        was_freed &= listed | (closed <= peak) | (opened > peak)
+        unknown_end = np.maximum(np.where(listed, np.minimum(closed, peak + 1), 0), opened + 1)
+        closed = np.where(was_freed, closed, unknown_end)
+    if events.allocation_bytes.any() or events.heap_bytes.any():
+        return Ledger(allocator, events, opened, closed, was_freed, sizes, events.heap_bytes)
+    # TensorFlow's plain `cpu` allocator fills in requests only, so its counter is rebuilt from them.
+    sizes = events.requested_bytes[opened]
+    uncounted = Ledger(allocator, events, opened, closed, was_freed, sizes, events.heap_bytes)
+    return Ledger(allocator, events, opened, closed, was_freed, sizes, uncounted.level(slice(None)))
+
+
+def _next_at_same_address(addresses: Ints) -> Ints:
+    codes, seen = pd.factorize(addresses)
+    # Small codes let NumPy sort by radix.
+    order = np.argsort(codes.astype(np.min_scalar_type(len(seen))), kind="stable")
+    ordered = codes[order]
+    following = np.full(len(addresses), len(addresses))
+    following[order[:-1]] = np.where(ordered[1:] == ordered[:-1], order[1:], len(addresses))
+    following[addresses == 0] = len(addresses)
+    return following
+
+
+def _sample_peak(events: Events) -> int:
+    """The moment that the file's table describes, which the reader adds as a free of nothing."""
+    marks = np.flatnonzero(~events.is_allocation & (events.address == 0) & (events.allocation_bytes == 0))
+    return int(marks[-1]) if len(marks) else last_maximum(events.heap_bytes + events.stack_bytes)
