@@ -1,0 +1,53 @@
+"""The command line. Verbs import the analysis only when they run, so that `--help` is instant."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+import profan
+from profan.cli import report, runs, summary, table
+from profan.cli.console import note
+from profan.errors import ProfanError
+
+app = typer.Typer(
+    name="profan",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for verb in (report.report, summary.summary, table.table, runs.runs):
+    app.command()(verb)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"profan {profan.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Explain why a TensorFlow or XLA program uses the memory it does."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        app(args=arguments, prog_name="profan")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except ProfanError as error:
+        note(f"profan: {error}")
+        return error.exit_status
+    return 0
+
+
+def run() -> NoReturn:
+    sys.exit(main())

@@ -1,0 +1,34 @@
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from profan.cli import options
+from profan.cli.console import note
+
+
+def report(
+    paths: options.Paths,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="FILE", help="Where to write it.")
+    ] = "profan-report.html",
+    open_it: Annotated[bool, typer.Option("--open", help="Open it in a browser.")] = False,
+    run: options.Run = None,
+    hosts: options.Hosts = None,
+    allocator: options.Allocator = None,
+    graph: options.Graph = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Write the report: one HTML file that works offline."""
+    from profan.render import html
+    from profan.render.output import write_file
+
+    profile = options.open_profile(paths, run, hosts, graph, jobs, scheduler, output=output)
+    found = profile._report(allocator)
+    write_file(output, html.render(found).encode())
+    note(" ".join(found.verdict))
+    note(f"Wrote {output}")
+    if open_it:
+        webbrowser.open(Path(output).resolve().as_uri())

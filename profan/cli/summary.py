@@ -1,0 +1,18 @@
+from profan.cli import options
+from profan.cli.console import emit
+
+
+def summary(
+    paths: options.Paths,
+    run: options.Run = None,
+    hosts: options.Hosts = None,
+    allocator: options.Allocator = None,
+    graph: options.Graph = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Print the verdict and the findings."""
+    from profan.render import summary as text
+
+    profile = options.open_profile(paths, run, hosts, graph, jobs, scheduler)
+    emit(text.summary(profile._report(allocator)))

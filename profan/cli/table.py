@@ -1,0 +1,45 @@
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from profan.cli import options
+from profan.errors import UsageError
+
+
+class Table(str, Enum):
+    breakdown = "breakdown"
+    allocators = "allocators"
+    allocations = "allocations"
+    timeline = "timeline"
+    steps = "steps"
+    findings = "findings"
+    xla_buffers = "xla_buffers"
+
+
+def table(
+    paths: options.Paths,
+    name: Annotated[Table, typer.Option(help="Which table.")] = Table.breakdown,
+    at: Annotated[str | None, typer.Option(metavar="MOMENT", help="peak, failure, or a time in picoseconds.")] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Sum by op_name, op_type, layer, role or origin.")
+    ] = None,
+    style: options.TableFormat = options.Format.text,
+    output: options.Output = None,
+    run: options.Run = None,
+    hosts: options.Hosts = None,
+    allocator: options.Allocator = None,
+    graph: options.Graph = None,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Print one table as text, CSV, JSON or Parquet."""
+    if name is not Table.breakdown and (at or by):
+        raise UsageError("--at and --by apply to the breakdown only.")
+    profile = options.open_profile(paths, run, hosts, graph, jobs, scheduler, output=output)
+    if name is Table.breakdown:
+        moment = int(at) if at and at.isascii() and at.isdecimal() and len(at) < 30 else at
+        found = profile.breakdown(allocator=allocator, at=moment, by=by)
+    else:
+        found = getattr(profile, name.value)(allocator=allocator)
+    options.write_table(found, style, output)

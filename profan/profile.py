@@ -1,0 +1,178 @@
+"""The Python interface: `load` a run, and ask its `Profile` for tables."""
+
+import numbers
+import os
+import tempfile
+import webbrowser
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+
+from profan.analysis import digest, tables
+from profan.errors import UsageError
+from profan.model import tables as schemas
+from profan.model.report import Digest, Report
+from profan.model.text import printable
+from profan.read.discovery import HostFiles
+from profan.read.selection import Selection, find_captures, listing, select
+from profan.render import html, output
+from profan.workers import Outcome, Task, Workers
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+
+def load(
+    *paths: PathLike,
+    run: str | None = None,
+    hosts: str | Sequence[str] | None = None,
+    graph: PathLike | None = None,
+    jobs: int | None = 1,
+    scheduler: str | None = None,
+) -> "Profile":
+    """Open one run. Its files are read when a table is first asked for.
+
+    A path is a logdir, a folder above or inside one, a profile file, an out-of-memory log or an fsspec
+    URL. The default run is the newest with memory data. `graph` is a GraphDef or SavedModel. Hosts are
+    analysed in `jobs` processes (None: as many as suit the machine), or on the Dask `scheduler`.
+    """
+    selection = select([os.fspath(path) for path in paths], run, [hosts] if isinstance(hosts, str) else hosts)
+    return Profile(selection, Workers(os.fspath(graph) if graph else None, jobs, scheduler))
+
+
+def runs(path: PathLike) -> pd.DataFrame:
+    """The captures under a path, newest first, with a row per host."""
+    rows = (
+        {
+            "run": capture.run,
+            "host": host.name,
+            "path": host.files[0].path,
+            "size_bytes": host.files[0].size_bytes,
+        }
+        for capture in find_captures(os.fspath(path))
+        for host in capture.hosts
+    )
+    return schemas.from_rows(schemas.RUNS, rows)
+
+
+class Profile:
+    """One run's memory. Get one from `profan.load`. Every table takes the filters `host` and `allocator`."""
+
+    def __init__(self, selection: Selection, workers: Workers) -> None:
+        self._selection, self._workers = selection, workers
+        self._outcomes: dict[str, Outcome[Digest]] = {}
+
+    def allocators(self, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
+        """A row per allocator: its peak, its capacity, and its peak without one-off buffers."""
+        return self._table("allocators", host, allocator)
+
+    def allocations(self, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
+        """A row per allocation, with its lifetime and its explanation."""
+        self._digests(host, allocator)
+        return schemas.concat(self._each_host(partial(tables.allocations, allocator=allocator), host))
+
+    def breakdown(
+        self,
+        *,
+        host: str | None = None,
+        allocator: str | None = None,
+        at: str | int | None = None,
+        by: str | None = None,
+    ) -> pd.DataFrame:
+        """What is alive at `"peak"`, `"failure"` or a time in picoseconds. It adds up to the byte.
+
+        `by` sums the rows by `op_name`, `op_type`, `layer`, `role` or `origin`.
+        """
+        if by is not None and by not in schemas.GROUPINGS:
+            raise UsageError(f"Cannot group by {by!r}. Choose from: {', '.join(schemas.GROUPINGS)}.")
+        if at is None:
+            table = self._table("breakdown", host, allocator)
+        else:
+            task = partial(tables.breakdown, at=_moment(at))
+            self._digests(host, allocator)
+            table = digest.of_allocator(schemas.concat(self._each_host(task, host)), allocator)
+        return table if by is None else tables.grouped(table, by)
+
+    def timeline(self, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
+        """A row per allocation or free, with the allocator's counters after it."""
+        self._digests(host, allocator)
+        return schemas.concat(self._each_host(partial(tables.timeline, allocator=allocator), host))
+
+    def steps(self, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
+        """A row per step and allocator: the most in use during it, and what was in use at its end."""
+        return self._table("steps", host, allocator)
+
+    def findings(self, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
+        """A row per diagnosis, most important first, with its evidence and advice."""
+        return self._table("findings", host, allocator)
+
+    def xla_buffers(self, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
+        """A row per HLO value that is alive at its program's own peak."""
+        return self._table("xla_buffers", host, allocator)
+
+    def to_html(self, path: PathLike | None = None) -> str:
+        """The report as one offline page, which is also written to `path` if one is given."""
+        if path is not None:
+            self._check_output(path)
+        page = html.render(self._report())
+        if path is not None:
+            output.write_file(path, page.encode())
+        return page
+
+    def show(self) -> None:
+        """Open the report in a browser."""
+        path = Path(tempfile.mkdtemp(prefix="profan-")) / "profan-report.html"
+        self.to_html(path)
+        webbrowser.open(path.as_uri())
+
+    def __repr__(self) -> str:
+        return f"<Profile of run {printable(self._selection.run)}>"
+
+    def _check_output(self, path: PathLike) -> None:
+        inputs = [file.path for host in self._selection.hosts for file in host.files]
+        output.check_destination(path, inputs, self._selection.logdirs)
+
+    def _report(self, allocator: str | None = None) -> Report:
+        return digest.report(self._selection.run, self._digests(None, allocator), allocator)
+
+    def _table(self, name: str, host: str | None, allocator: str | None) -> pd.DataFrame:
+        return digest.table_of(self._digests(host, allocator), name, allocator)
+
+    def _hosts(self, name: str | None) -> list[HostFiles]:
+        hosts = self._selection.hosts
+        if chosen := [host for host in hosts if name in (None, host.name)]:
+            return chosen
+        raise UsageError(f"The run has no host {name!r}. Its hosts are: {listing([host.name for host in hosts])}.")
+
+    def _digests(self, host: str | None, allocator: str | None) -> list[Digest]:
+        hosts = self._hosts(host)
+        if unread := [each for each in hosts if each.name not in self._outcomes]:
+            outcomes = self._workers.run(digest.digest, unread)
+            self._outcomes.update(zip((each.name for each in unread), outcomes, strict=True))
+        digests = _results([self._outcomes[each.name] for each in hosts])
+        known = list(dict.fromkeys(name for each in digests for name in each.tables["allocators"]["allocator"]))
+        if allocator is not None and known and allocator not in known:
+            raise UsageError(f"There is no allocator {allocator!r}. The allocators are: {listing(known)}.")
+        return digests
+
+    def _each_host(self, task: Task[T], host: str | None) -> list[T]:
+        return _results(self._workers.run(task, self._hosts(host)))
+
+
+def _results(outcomes: list[Outcome[T]]) -> list[T]:
+    """A damaged host is only a finding, as long as another could be read."""
+    errors = [outcome.error for outcome in outcomes if outcome.error]
+    if len(errors) == len(outcomes):
+        raise errors[0]
+    return [outcome.result for outcome in outcomes]
+
+
+def _moment(at: object) -> str | int:
+    if isinstance(at, numbers.Integral) and not isinstance(at, bool) and 0 <= int(at) < 1 << 63:
+        return int(at)
+    if isinstance(at, str) and at in ("peak", "failure"):
+        return at
+    raise UsageError(f'The moment must be "peak", "failure" or a whole number of picoseconds, not {at!r}.')

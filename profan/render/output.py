@@ -1,0 +1,47 @@
+"""Writes output files: whole or not at all, and never over or among the inputs."""
+
+import contextlib
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+from profan.errors import UsageError
+
+PathLike = str | os.PathLike[str]
+
+
+def check_destination(path: PathLike, inputs: Iterable[str] = (), logdirs: Iterable[str] = ()) -> None:
+    """Call it before the slow work."""
+    target = Path(os.path.realpath(path))
+    if any(target == Path(os.path.realpath(each)) for each in inputs):
+        raise UsageError(f"{path}: is one of the inputs. Choose another file with -o.")
+    for logdir in logdirs:
+        if target.is_relative_to(os.path.realpath(logdir)):
+            raise UsageError(f"{path}: lies in the logdir {logdir}, which profan only reads. Choose a file with -o.")
+    if os.path.isdir(target):
+        raise UsageError(f"{path}: is a folder. Name a file with -o.")
+    if not os.path.isdir(target.parent):
+        raise UsageError(f"{path}: its folder does not exist. Create it, or choose another file with -o.")
+
+
+def write_file(path: PathLike, data: bytes) -> None:
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device cannot be replaced
+            Path(path).write_bytes(data)
+        else:
+            _replace(Path(os.path.realpath(path)), data)
+    except OSError as error:
+        raise UsageError(
+            f"{path}: cannot be written ({error.strerror or error}). Choose another file with -o."
+        ) from None
+
+
+def _replace(target: Path, data: bytes) -> None:
+    draft = target.with_name(f".profan-{secrets.token_hex(6)}.tmp")
+    try:
+        draft.write_bytes(data)
+        os.replace(draft, target)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

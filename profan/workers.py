@@ -1,0 +1,121 @@
+"""Runs a task on each host: here, in worker processes, or on a Dask cluster."""
+
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from profan.analysis.host import Host, analyse
+from profan.errors import DamagedInputError, ProfanError, UsageError
+from profan.model.host import HostData
+from profan.model.units import MIB
+from profan.read.discovery import HostFiles
+from profan.read.host import Progress, read_host
+
+T = TypeVar("T")
+Task = Callable[[Host], T]
+
+_WORTH_A_PROCESS_BYTES = 32 * MIB  # a worker takes about as long to start as this takes to read
+_WORKER_BYTES, _BYTES_PER_FILE_BYTE = 200 * MIB, 3
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    """A host that cannot be read still gives a result, in which the error is a finding."""
+
+    result: T
+    error: ProfanError | None
+
+
+class Workers:
+    def __init__(self, graph: str | None, jobs: int | None, scheduler: str | None) -> None:
+        """`jobs` of None picks a number that suits the machine."""
+        if jobs is not None and jobs < 1:
+            raise UsageError(f"jobs must be 1 or more, not {jobs}.")
+        self._graph, self._jobs, self._scheduler = graph, jobs, scheduler
+        # One host's events stay in memory, which makes the common case of a single host quick.
+        self._kept: tuple[HostFiles, Outcome[Host]] | None = None
+        self.progress: Progress = lambda _: None
+
+    def run(self, task: Task[T], hosts: Sequence[HostFiles]) -> list[Outcome[T]]:
+        processes = self._process_count(hosts)
+        if self._scheduler is None and processes < 2:
+            return [self._run_here(task, host, number, len(hosts)) for number, host in enumerate(hosts)]
+        outcomes = []
+        with _cluster(self._scheduler) if self._scheduler else _pool(processes) as executor:
+            for future in [executor.submit(_run_apart, task, host, self._graph) for host in hosts]:
+                outcomes.append(future.result())
+                self.progress(len(outcomes) / len(hosts))
+        return outcomes
+
+    def _run_here(self, task: Task[T], files: HostFiles, number: int, count: int) -> Outcome[T]:
+        if self._kept is None or self._kept[0] != files:
+            self._kept = None
+            self._kept = (
+                files,
+                _load(files, self._graph, lambda share: self.progress((number + share) / count)),
+            )
+        loaded = self._kept[1]
+        return Outcome(task(loaded.result), loaded.error)
+
+    def _process_count(self, hosts: Sequence[HostFiles]) -> int:
+        if self._jobs is not None or len(hosts) < 2:
+            return min(self._jobs or 1, len(hosts))
+        import psutil
+
+        sizes = [max((file.size_bytes for file in host.files), default=0) for host in hosts]
+        fitting = psutil.virtual_memory().available // (_WORKER_BYTES + _BYTES_PER_FILE_BYTE * max(sizes))
+        return min(os.cpu_count() or 1, len(hosts), sum(sizes) // _WORTH_A_PROCESS_BYTES, fitting)
+
+
+def _load(files: HostFiles, graph: str | None, progress: Progress = lambda _: None) -> Outcome[Host]:
+    try:
+        return Outcome(analyse(read_host(files, graph, progress)), None)
+    except ProfanError as error:
+        return Outcome(analyse(HostData(files.name, damage=(str(error),))), error)
+
+
+def _run_apart(task: Task[T], files: HostFiles, graph: str | None) -> Outcome[T]:
+    loaded = _load(files, graph)
+    return Outcome(task(loaded.result), loaded.error)
+
+
+@contextmanager
+def _pool(processes: int) -> Iterator[Executor]:
+    # Forking is unsafe in a process with threads, as one that has imported TensorFlow is.
+    pool = ProcessPoolExecutor(processes, mp_context=multiprocessing.get_context("spawn"))
+    try:
+        yield pool
+    except BrokenProcessPool:
+        raise DamagedInputError(
+            "A worker process died, most likely for lack of memory. Try again with `--jobs 1`."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Executor]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise UsageError("--scheduler needs Dask. Run `pip install 'dask[distributed]'`.") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"{address}: no Dask scheduler answers ({error}). Check the address.") from None
+    with client:
+        try:
+            yield client.get_executor(pure=False)
+        except ProfanError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"{address}: the cluster could not run the analysis ({error}). Its workers need this version of "
+                "profan, and access to the same paths."
+            ) from error
