@@ -109,6 +109,10 @@ class Profile:
         """A row per diagnosis, most important first, with its evidence and advice."""
         return self._table("findings", host, allocator)
 
+    def process(self, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
+        """A row per sample that `profan record` took of the whole process."""
+        return self._table("process", host, allocator)
+
     def xla_buffers(self, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
         """A row per HLO value that is alive at its program's own peak."""
         return self._table("xla_buffers", host, allocator)

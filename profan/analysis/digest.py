@@ -7,6 +7,7 @@ import pandas as pd
 from profan.analysis import findings, tables
 from profan.analysis.host import Host
 from profan.analysis.origins import ORIGINS
+from profan.analysis.process import process
 from profan.analysis.verdict import verdict
 from profan.analysis.views import allocator_view
 from profan.model.report import Digest, Report
@@ -17,6 +18,7 @@ _TABLES: dict[str, Callable[[Host], pd.DataFrame]] = {
     "breakdown": tables.breakdown,
     "steps": tables.steps,
     "findings": findings.find,
+    "process": process,
     "xla_buffers": tables.xla_buffers,
 }
 

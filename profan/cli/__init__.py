@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import profan
-from profan.cli import report, runs, summary, table
+from profan.cli import record, report, runs, summary, table
 from profan.cli.console import note
 from profan.errors import ProfanError
 
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 for verb in (report.report, summary.summary, table.table, runs.runs):
     app.command()(verb)
+app.command(context_settings=record.CONTEXT_SETTINGS)(record.record)
 
 
 def _print_version(wanted: bool) -> None:

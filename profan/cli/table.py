@@ -14,6 +14,7 @@ class Table(str, Enum):
     timeline = "timeline"
     steps = "steps"
     findings = "findings"
+    process = "process"
     xla_buffers = "xla_buffers"
 
 

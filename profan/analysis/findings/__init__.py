@@ -5,13 +5,14 @@ from typing import Any
 
 import pandas as pd
 
-from profan.analysis.findings import autotune, coverage, untagged
+from profan.analysis.findings import autotune, coverage, oom, untagged
 from profan.analysis.host import Host
 from profan.model import tables
 from profan.model.allocators import by_importance
 from profan.model.finding import Finding
 
 RULES: tuple[Callable[[Host], Iterable[Finding]], ...] = (
+    oom.out_of_memory,
     coverage.damaged_input,
     coverage.no_memory_events,
     autotune.autotune_peak,
