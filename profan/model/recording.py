@@ -1,0 +1,117 @@
+"""What `profan record` adds to a trace."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from profan.model.graph import Program
+from profan.model.tables import FLAG, INTEGER, OPTIONAL_INTEGER, TEXT, from_rows
+
+# Null where the platform or the allocator does not have one.
+COUNTERS = {
+    "file_bytes": OPTIONAL_INTEGER,  # of RSS: libraries and mapped files
+    "malloc_live_bytes": OPTIONAL_INTEGER,  # includes the tensor pool's regions, touched or not
+    "malloc_free_bytes": OPTIONAL_INTEGER,
+    "tensor_bytes": OPTIONAL_INTEGER,  # in use in the CPU's allocator
+    "tensor_peak_bytes": OPTIONAL_INTEGER,
+    "device_bytes": OPTIONAL_INTEGER,  # in use in all other devices' allocators
+    "python_blocks": OPTIONAL_INTEGER,
+    "tracemalloc_bytes": OPTIONAL_INTEGER,
+    "gc_full_collections": OPTIONAL_INTEGER,
+    "gc_collected_objects": OPTIONAL_INTEGER,
+    "function_traces": OPTIONAL_INTEGER,
+}
+_SAMPLE = {
+    "step": INTEGER,  # of the whole run, from 0
+    "rss_bytes": INTEGER,
+    "moment": TEXT,  # step, timer, end, or just after profan has collected or trimmed
+    "is_tracing": FLAG,  # a profiler was on, and its buffers count towards RSS
+    **COUNTERS,
+}
+SAMPLES = {"time_ns": INTEGER, **_SAMPLE}
+
+# Estimates that do not overlap and add up to `rss_bytes`, from the bottom of a stacked plot up.
+RSS_PARTS = {
+    "file_part_bytes": "Libraries and mapped files",
+    "heap_part_bytes": "Python, NumPy and native heap",
+    "tensor_part_bytes": "Tensors in use",
+    "pool_part_bytes": "Free in TensorFlow's pool",
+    "malloc_free_part_bytes": "Freed, but kept by malloc",
+}
+# `time_ps` is on the trace's clock, so it is negative before the trace began.
+PROCESS = {"host": TEXT, "time_ps": INTEGER, **_SAMPLE, **dict.fromkeys(RSS_PARTS, INTEGER)}
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    device: str  # `CPU:0`, `GPU:1`
+    data_type: str
+    shape: str
+    size_bytes: int
+    role: str
+    layer: str | None = None
+
+
+@dataclass(frozen=True)
+class TensorGroup:
+    data_type: str
+    shape: str
+    count: int
+    size_bytes: int  # of all of them
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A Python container. Its sizes are scaled up from a sample of its items."""
+
+    identity: int
+    container: str  # `list`, `dict`
+    length: int
+    tensor_bytes: int
+    other_bytes: int
+    name: str | None = None
+    source: str | None = None  # the line that adds to it
+    shape: str | None = None  # of the largest tensor or array in an item
+
+
+@dataclass(frozen=True)
+class Census:
+    """Python's objects, just after a full garbage collection."""
+
+    time_ns: int
+    step: int
+    is_final: bool  # the script has ended, so its locals are garbage too
+    keras_calls: int  # of `fit`, `evaluate` and `predict`, so far
+    freed_bytes: int  # by the collection
+    tensor_bytes: int
+    array_bytes: int  # NumPy arrays and byte strings
+    collected: tuple[TensorGroup, ...] = ()
+    holders: tuple[Holder, ...] = ()
+    lines: Mapping[str, int] = field(default_factory=dict)  # with tracemalloc: live bytes by `file:line`
+
+
+@dataclass(frozen=True)
+class TracedFunction:
+    name: str
+    calls: int  # that had to trace it
+    last_step: int
+    is_recreated: bool  # a new `tf.function` each time, as opposed to new arguments
+    source: str | None = None  # of the call
+    arguments: str | None = None  # of the last such call: types and shapes, never values
+
+
+@dataclass(frozen=True)
+class Recording:
+    samples: pd.DataFrame = field(default_factory=lambda: from_rows(SAMPLES, []))
+    facts: Mapping[str, str] = field(default_factory=dict)  # for people: versions, CPU allocator, settings
+    forced_bfc: bool = False  # profan replaced the CPU's allocator, which hides malloc's effects
+    ready_ns: int = 0  # when TensorFlow had loaded
+    window_ns: int | None = None  # when the trace began
+    is_complete: bool = True  # otherwise the process was killed, or is still running
+    variables: tuple[Variable, ...] = ()  # those that existed when the trace began
+    censuses: tuple[Census, ...] = ()
+    functions: tuple[TracedFunction, ...] = ()
+    program: Program = field(default_factory=Program)
+    damage: tuple[str, ...] = ()

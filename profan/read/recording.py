@@ -1,0 +1,136 @@
+"""Reads the journal that `profan record` writes beside a trace. docs/recording.md describes its format."""
+
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, get_args, get_origin
+
+from google.protobuf.message import DecodeError
+
+from profan.errors import DamagedInputError
+from profan.model.graph import Graph, Program
+from profan.model.recording import COUNTERS, SAMPLES, Census, Recording, TracedFunction, Variable
+from profan.model.tables import from_rows
+from profan.model.units import MIB, counted
+from profan.read import files, schemas
+from profan.read.files import File
+from profan.read.graph_def import graphs_of
+
+NEWEST_VERSION = 1
+_SUFFIXES = (".profan.jsonl", ".profan.jsonl.gz")
+_MAX_BYTES = 512 * MIB
+_LARGEST_NUMBER = 1 << 62
+_BAD_ENTRY = (ValueError, KeyError, TypeError, RecursionError, DecodeError)
+
+
+def read_recording(recorded: tuple[File, ...]) -> Recording:
+    file = next((file for file in recorded if file.name.endswith(_SUFFIXES)), None)
+    if file is None:
+        return Recording()
+    # What follows the last line break is an entry that a kill cut short.
+    header, *lines = files.read_bytes(file, _MAX_BYTES).split(b"\n")[:-1] or [b""]
+    _check_version(header, file.path)
+    journal, bad_lines = _Journal(), []
+    for number, line in enumerate(lines, start=2):
+        try:
+            journal.add(json.loads(line))
+        except _BAD_ENTRY:
+            bad_lines.append(number)
+    recording = journal.recording()
+    if bad_lines:
+        problem = f"{file.path}: {counted(len(bad_lines), 'line')} could not be read, from line {bad_lines[0]}."
+        return replace(recording, damage=(problem,))
+    return recording
+
+
+def _check_version(header: bytes, path: str) -> None:
+    try:
+        found = json.loads(header)
+        version = _checked(int, found["version"]) if found["format"] == "profan-recording" else 0
+    except _BAD_ENTRY:
+        version = 0
+    if version < 1:
+        raise DamagedInputError(f"{path}: does not begin as a profan recording does. Copy or record it again.")
+    if version > NEWEST_VERSION:
+        raise DamagedInputError(
+            f"{path}: is in recording format {version}, and this profan reads up to format {NEWEST_VERSION}. "
+            "Run `pip install --upgrade profan`."
+        )
+
+
+@dataclass
+class _Journal:
+    """Entries and fields that it does not know are skipped, so either can be added within a version."""
+
+    state: dict[str, Any] = field(default_factory=dict)
+    facts: dict[str, str] = field(default_factory=dict)
+    samples: list[dict[str, Any]] = field(default_factory=list)
+    censuses: list[Census] = field(default_factory=list)
+    functions: dict[tuple[str, str | None], TracedFunction] = field(default_factory=dict)
+    graphs: list[Graph] = field(default_factory=list)
+    layers: Program = field(default_factory=Program)
+
+    def add(self, entry: dict[str, Any]) -> None:
+        match entry["entry"]:
+            case "sample":
+                self.samples.append(_sample(entry))
+            case "facts":
+                self.facts |= _checked(Mapping[str, str], entry["facts"])
+            case "ready":
+                self.state["ready_ns"] = _checked(int, entry["time_ns"])
+                self.state["forced_bfc"] = _checked(bool, entry["forced_bfc"])
+            case "window":
+                self.state["window_ns"] = _checked(int, entry["time_ns"])
+                self.state["variables"] = _checked(tuple[Variable, ...], entry["variables"])
+            case "census":
+                self.censuses.append(_checked(Census, entry))
+            case "function":
+                function = _checked(TracedFunction, entry)
+                self.functions[function.name, function.source] = function
+            case "graph":
+                graph = schemas.message("graph.Graph").FromString(base64.b64decode(entry["graph_def"]))
+                self.graphs += graphs_of(graph, sources=_checked(Mapping[str, str], entry["sources"]))
+            case "layers":
+                models = frozenset(_checked(tuple[str, ...], entry["models"]))
+                self.layers += Program(layers=_checked(Mapping[str, str], entry["layers"]), models=models)
+            case "renumber":
+                self.samples = [sample | {"step": 0} for sample in self.samples]
+                self.censuses = [replace(census, step=0) for census in self.censuses]
+
+    def recording(self) -> Recording:
+        return Recording(
+            samples=from_rows(SAMPLES, self.samples),
+            facts=self.facts,
+            is_complete=any(sample["moment"] == "end" for sample in self.samples[-3:]),
+            censuses=tuple(self.censuses),
+            functions=tuple(self.functions.values()),
+            program=replace(self.layers, graphs=tuple(self.graphs)),
+            **self.state,
+        )
+
+
+def _sample(entry: dict[str, Any]) -> dict[str, Any]:
+    numbers = ("time_ns", "step", "rss_bytes", *(name for name in COUNTERS if entry.get(name) is not None))
+    return {name: _checked(int, entry[name]) for name in numbers} | {
+        "moment": _checked(str, entry["moment"]),
+        "is_tracing": _checked(bool, entry["is_tracing"]),
+    }
+
+
+def _checked(kind: Any, value: Any) -> Any:
+    """A JSON value as the type that the model declares, or TypeError."""
+    if kind in (int, bool, str):
+        if type(value) is not kind or (kind is int and not 0 <= value < _LARGEST_NUMBER):
+            raise TypeError(kind)
+        return value
+    origin, arguments = get_origin(kind), get_args(kind)
+    if type(None) in arguments:
+        return None if value is None else _checked(arguments[0], value)
+    if not isinstance(value, list if origin is tuple else dict):
+        raise TypeError(kind)
+    if origin is tuple:
+        return tuple(_checked(arguments[0], item) for item in value)
+    if origin is Mapping:
+        return {key: _checked(arguments[1], item) for key, item in value.items()}
+    return kind(**{each.name: _checked(each.type, value[each.name]) for each in fields(kind) if each.name in value})
