@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 
 from profan.analysis import names
 from profan.model.arrays import distinct, texts_at
@@ -83,7 +84,7 @@ class Ops:
             return list(graphs)
         wanted = {form for name in self.allocating_names for form in names.inlined_forms(name)}
         overlap = [sum(name in wanted for name in graph.nodes) for graph in graphs]
-        order = sorted(range(len(graphs)), key=lambda n: (graphs[n].is_optimised, -overlap[n]))
+        order = sorted(range(len(graphs)), key=lambda n: -overlap[n])
         return [graphs[n] for n in order]
 
     def _graph_op(self, name: str) -> Op:
@@ -121,10 +122,10 @@ class Ops:
             model, _, rest = form.partition("/")
             if model in self._program.models and "/" in rest:
                 forms.append(rest)
-        for form in forms:
-            for graph in self._graphs:
-                if form in graph.nodes:
-                    return graph, graph.nodes[form]
+        # The graph as the user wrote it has the shapes and the sources.
+        for is_optimised, form, graph in product((False, True), forms, self._graphs):
+            if graph.is_optimised == is_optimised and form in graph.nodes:
+                return graph, graph.nodes[form]
         return None, None
 
     def _fused_type(self, graph: Graph, node: Node, name: str) -> str | None:

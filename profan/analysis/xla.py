@@ -40,7 +40,7 @@ def display_name(module: str) -> str:
 def values_at_peak(module: XlaModule) -> Iterator[tuple[XlaBuffer, XlaValue]]:
     """Arguments, constants and results count for the whole run; temporaries at their arena's fullest."""
     for buffer in module.buffers:
-        if buffer.memory_space == 0:
+        if buffer.memory_space == 0 and buffer.kind != "thread_local":  # those live on threads' stacks
             yield from ((buffer, value) for value in _at_peak(buffer))
 
 

@@ -76,7 +76,9 @@ class _Instructions:
         listed = [each for computation in module.computations for each in computation.instructions]
         self._by_id = {each.id: each for each in listed}
         self._by_name = {each.name: each for each in listed}
-        self._returned = self._reachable_from_root(module.entry_computation_id)
+        entry = self._computations.get(module.entry_computation_id)
+        self._arguments = {each.name for each in entry.instructions if each.opcode == "parameter"} if entry else set()
+        self._returned = self._reachable_from(entry.root_id) if entry else {}
 
     def value(self, value: Any) -> XlaValue:
         at = value.defined_at
@@ -102,6 +104,8 @@ class _Instructions:
     def result(self, held: dict[int, XlaValue], size_bytes: int) -> XlaValue | None:
         """Temporaries borrow an output's buffer before the output is made; this tells them apart."""
         whole = [value for value in held.values() if value.size_bytes == size_bytes]
+        if arguments := [value for value in whole if value.instruction in self._arguments]:
+            return arguments[0]
         returned = [value for value in whole if value.instruction in self._returned]
         candidates = returned or whole
         if not candidates or len({value.spec for value in candidates}) > 1:
@@ -113,10 +117,9 @@ class _Instructions:
             return XlaValue(last.instruction, last.op_name, last.op_type, spec, last.size_bytes, last.source)
         return last
 
-    def _reachable_from_root(self, computation_id: int) -> dict[str, Any]:
+    def _reachable_from(self, root_id: int) -> dict[str, Any]:
         """The instructions whose buffers are returned, each with the instruction that gives its final shape."""
-        entry = self._computations.get(computation_id)
-        pending = [(entry.root_id, None)] if entry else []
+        pending: list[tuple[int, Any]] = [(root_id, None)]
         found: dict[str, Any] = {}
         while pending:
             number, view = pending.pop()

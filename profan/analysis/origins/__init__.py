@@ -6,11 +6,12 @@ from profan.analysis import names, shapes
 from profan.analysis.origins.remainders import REMAINDERS
 from profan.analysis.origins.rules import RULES, Match, is_variable_update
 from profan.analysis.origins.site import Fate, Site, Surroundings
+from profan.model.failure import UNATTRIBUTED
 from profan.model.graph import Program
 from profan.model.origin import Description, Origin
 from profan.model.tensors import TensorSpec
 
-ORIGINS = {origin.name: origin for origin in (*(origin for origin, _ in RULES), *REMAINDERS)}
+ORIGINS = {origin.name: origin for origin in (*(origin for origin, _ in RULES), *REMAINDERS, UNATTRIBUTED)}
 
 _MAY_BE_A_GRAPH_TENSOR = ("generated_kernel_output", "constant", "unexplained")
 _BACKWARD_TYPE = re.compile(r"Grad|Backprop")
