@@ -11,9 +11,11 @@ from typing import TypeVar
 
 import pandas as pd
 
-from profan.analysis import digest, tables
+from profan.analysis import compare as comparing
+from profan.analysis import digest, projection, tables
 from profan.errors import UsageError
 from profan.model import tables as schemas
+from profan.model.comparison import Comparison
 from profan.model.report import Digest, Report
 from profan.model.text import printable
 from profan.read.discovery import HostFiles
@@ -23,6 +25,8 @@ from profan.workers import Outcome, Task, Workers
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+
+_MAX_BATCH_SIZE = 10**9
 
 
 def load(
@@ -56,6 +60,12 @@ def runs(path: PathLike) -> pd.DataFrame:
         for host in capture.hosts
     )
     return schemas.from_rows(schemas.RUNS, rows)
+
+
+def compare(baseline: "Profile | PathLike", candidate: "Profile | PathLike") -> pd.DataFrame:
+    """The ops whose share of the peak differs, largest change first. Per allocator they add up to its change."""
+    before, after = (run if isinstance(run, Profile) else load(run) for run in (baseline, candidate))
+    return after._against(before).table
 
 
 class Profile:
@@ -117,6 +127,14 @@ class Profile:
         """A row per HLO value that is alive at its program's own peak."""
         return self._table("xla_buffers", host, allocator)
 
+    def projected_peak(self, batch_size: int, *, host: str | None = None, allocator: str | None = None) -> pd.DataFrame:
+        """A row per allocator: an estimate of its steady peak at another batch size, or null."""
+        if not _is_whole(batch_size) or not 0 < batch_size < _MAX_BATCH_SIZE:
+            raise UsageError(f"The batch size must be a whole number from 1 to a billion, not {batch_size!r}.")
+        self._digests(host, allocator)
+        task = partial(projection.projected_peak, batch_size=int(batch_size))
+        return digest.of_allocator(schemas.concat(self._each_host(task, host)), allocator)
+
     def to_html(self, path: PathLike | None = None) -> str:
         """The report as one offline page, which is also written to `path` if one is given."""
         if path is not None:
@@ -139,8 +157,14 @@ class Profile:
         inputs = [file.path for host in self._selection.hosts for file in host.files]
         output.check_destination(path, inputs, self._selection.logdirs)
 
-    def _report(self, allocator: str | None = None) -> Report:
-        return digest.report(self._selection.run, self._digests(None, allocator), allocator)
+    def _report(self, allocator: str | None = None, baseline: "Profile | None" = None) -> Report:
+        comparison = self._against(baseline, allocator) if baseline else None
+        return digest.report(self._selection.run, self._digests(None, allocator), allocator, comparison)
+
+    def _against(self, baseline: "Profile", allocator: str | None = None) -> Comparison:
+        self._digests(None, allocator)
+        before, after = (run._each_host(comparing.peaks, None) for run in (baseline, self))
+        return comparing.compare(before, after, allocator)
 
     def _table(self, name: str, host: str | None, allocator: str | None) -> pd.DataFrame:
         return digest.table_of(self._digests(host, allocator), name, allocator)
@@ -174,8 +198,12 @@ def _results(outcomes: list[Outcome[T]]) -> list[T]:
     return [outcome.result for outcome in outcomes]
 
 
-def _moment(at: object) -> str | int:
-    if isinstance(at, numbers.Integral) and not isinstance(at, bool) and 0 <= int(at) < 1 << 63:
+def _is_whole(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _moment(at: str | int) -> str | int:
+    if _is_whole(at) and 0 <= int(at) < 1 << 63:
         return int(at)
     if isinstance(at, str) and at in ("peak", "failure"):
         return at

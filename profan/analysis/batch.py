@@ -17,10 +17,15 @@ def evident_batch_size(sites: Iterable[Site]) -> int | None:
     """The first dimension that the forward pass's tensors share, if there is one."""
     forward: Counter[Dimensions] = Counter()
     free: Counter[int] = Counter()
-    for site in sites:
+    seen: set[tuple[str | None, Dimensions]] = set()
+    for site in sorted(sites, key=lambda each: -each.size_bytes):
         dimensions = site.spec.dimensions
         if site.region_type != "output" or not dimensions or len(dimensions) < 2 or not _is_forward(site):
             continue
+        # An epoch's last batch is smaller, so only an op's largest result counts.
+        if (key := (site.op.name, dimensions[1:])) in seen:
+            continue
+        seen.add(key)
         forward[dimensions] += site.size_bytes
         outputs = site.op.node.outputs if site.op.node else ()
         if outputs and (outputs[0].dimensions or (0,))[0] == UNKNOWN_DIMENSION:
@@ -85,6 +90,9 @@ def grows_with_batch(descriptions: list[Description], batch_size: int) -> list[b
             return False
         if each.role in ("activation", "input"):
             return shape in of_activations
+        # Where a layer is as wide as the batch, only the name tells: a product's second gradient is the kernel's.
+        if shape in of_weights and (each.op_name or "").endswith("/MatMul_1"):
+            return False
         return shape in of_activations or (shape[0] in leading and shape not in of_weights)
 
     return [grows(each, shape) for each, shape in pairs]

@@ -10,6 +10,7 @@ from profan.analysis.origins import ORIGINS
 from profan.analysis.process import process
 from profan.analysis.verdict import verdict
 from profan.analysis.views import allocator_view
+from profan.model.comparison import Comparison
 from profan.model.report import Digest, Report
 from profan.model.tables import concat
 
@@ -43,6 +44,6 @@ def of_allocator(table: pd.DataFrame, allocator: str | None) -> pd.DataFrame:
     return table[(table["allocator"] == allocator) | table["allocator"].isna()].reset_index(drop=True)
 
 
-def report(run: str, digests: Sequence[Digest], allocator: str | None = None) -> Report:
+def report(run: str, digests: Sequence[Digest], allocator: str | None, comparison: Comparison | None) -> Report:
     found = {name: table_of(digests, name, allocator) for name in _TABLES}
-    return Report(run, verdict(found), found, tuple(digests), ORIGINS)
+    return Report(run, verdict(found), found, tuple(digests), ORIGINS, comparison)

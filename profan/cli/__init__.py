@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import profan
-from profan.cli import record, report, runs, summary, table
+from profan.cli import check, compare, record, report, runs, summary, table
 from profan.cli.console import note
 from profan.errors import ProfanError
 
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for verb in (report.report, summary.summary, table.table, runs.runs):
+for verb in (report.report, summary.summary, table.table, runs.runs, compare.compare, check.check):
     app.command()(verb)
 app.command(context_settings=record.CONTEXT_SETTINGS)(record.record)
 

@@ -33,6 +33,7 @@ Allocator = Annotated[str | None, typer.Option(metavar="NAME", help="Only this a
 Graph = Annotated[str | None, typer.Option(metavar="FILE", help="A GraphDef or SavedModel to map ops to.")]
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Hosts to analyse at once. Default: what fits.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Analyse the hosts on this Dask cluster.")]
+Baseline = Annotated[str | None, typer.Option(metavar="PATH", help="An earlier run to compare with.")]
 TableFormat = Annotated[Format, typer.Option("--format", help="How to write the table.")]
 Output = Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")]
 

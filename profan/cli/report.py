@@ -14,6 +14,7 @@ def report(
         str, typer.Option("--output", "-o", metavar="FILE", help="Where to write it.")
     ] = "profan-report.html",
     open_it: Annotated[bool, typer.Option("--open", help="Open it in a browser.")] = False,
+    baseline: options.Baseline = None,
     run: options.Run = None,
     hosts: options.Hosts = None,
     allocator: options.Allocator = None,
@@ -26,7 +27,10 @@ def report(
     from profan.render.output import write_file
 
     profile = options.open_profile(paths, run, hosts, graph, jobs, scheduler, output=output)
-    found = profile._report(allocator)
+    before = None
+    if baseline is not None:
+        before = options.open_profile([baseline], None, None, None, jobs, scheduler, output=output)
+    found = profile._report(allocator, before)
     write_file(output, html.render(found).encode())
     note(" ".join(found.verdict))
     note(f"Wrote {output}")

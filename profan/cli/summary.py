@@ -1,9 +1,14 @@
+from typing import Annotated
+
+import typer
+
 from profan.cli import options
 from profan.cli.console import emit
 
 
 def summary(
     paths: options.Paths,
+    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="Project the peak to this batch.")] = None,
     run: options.Run = None,
     hosts: options.Hosts = None,
     allocator: options.Allocator = None,
@@ -16,3 +21,5 @@ def summary(
 
     profile = options.open_profile(paths, run, hosts, graph, jobs, scheduler)
     emit(text.summary(profile._report(allocator)))
+    if batch_size is not None:
+        emit("\n" + text.projection(profile.projected_peak(batch_size, allocator=allocator)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from profan.model.comparison import Comparison
 from profan.model.origin import Origin
 
 
@@ -34,3 +35,4 @@ class Report:
     tables: Mapping[str, pd.DataFrame]  # of all hosts
     digests: tuple[Digest, ...]
     origins: Mapping[str, Origin]
+    comparison: Comparison | None = None  # with a baseline

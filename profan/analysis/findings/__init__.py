@@ -5,18 +5,20 @@ from typing import Any
 
 import pandas as pd
 
-from profan.analysis.findings import autotune, coverage, oom, untagged
+from profan.analysis.findings import autotune, coverage, growth, headroom, oom, transient, untagged
 from profan.analysis.host import Host
 from profan.model import tables
-from profan.model.allocators import by_importance
 from profan.model.finding import Finding
 
 RULES: tuple[Callable[[Host], Iterable[Finding]], ...] = (
     oom.out_of_memory,
     coverage.damaged_input,
     coverage.no_memory_events,
+    growth.growth,
     autotune.autotune_peak,
+    transient.transient_peak,
     untagged.untagged_allocations,
+    headroom.batch_headroom,
     coverage.lost_events,
     coverage.partial_coverage,
 )
@@ -25,11 +27,7 @@ _SEVERITIES = ("error", "warning", "info")
 
 
 def find(host: Host) -> pd.DataFrame:
-    rows = (
-        {"host": host.name, **vars(finding)}
-        for rule in RULES
-        for finding in sorted(rule(host), key=lambda each: by_importance(each.allocator or ""))
-    )
+    rows = ({"host": host.name, **vars(finding)} for rule in RULES for finding in rule(host))
     return tables.from_rows(tables.FINDINGS, sorted(rows, key=_severity))
 
 

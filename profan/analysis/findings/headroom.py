@@ -1,0 +1,34 @@
+"""How much of the steady peak grows with the batch, and the largest batch that would fit."""
+
+from collections.abc import Iterator
+
+from profan.analysis.host import Host
+from profan.analysis.projection import scaling
+from profan.model.finding import Finding
+from profan.model.units import format_bytes, percent
+
+
+def batch_headroom(host: Host) -> Iterator[Finding]:
+    for account in host.accounts.values():
+        if not (found := scaling(account)):
+            continue
+        event, budget = account.steady_peak, account.ledger.budget_bytes
+        growing, peak = int(found.growing_bytes[event]), int(found.steady_bytes[event])
+        if 2 * found.growing_bytes[-1] > found.growing_bytes.max():
+            continue  # the capture ends within a step, or something leaks: the true peak is yet to come
+        yield Finding(
+            kind="batch_headroom",
+            severity="info",
+            allocator=account.allocator,
+            title=f"A batch of about {found.largest_batch(budget):,} would fit in {format_bytes(budget)}, against "
+            f"{found.batch_size:,} now"
+            if budget
+            else f"{percent(growing, peak).capitalize()} of the steady peak grows with the batch",
+            evidence=f"At a batch of {found.batch_size:,}, {format_bytes(growing)} of the {format_bytes(peak)} "
+            f"steady peak grows with the batch ({format_bytes(growing / found.batch_size)} an example), and "
+            f"{format_bytes(peak - growing)} does not.",
+            advice="An estimate. It assumes the same algorithms and order of ops, no fragmentation, and that memory "
+            "from before the capture stays as it is, so leave a margin of 10% or more. "
+            "`profan summary --batch-size N` projects the peak for one size.",
+            size_bytes=growing,
+        )

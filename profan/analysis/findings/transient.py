@@ -1,0 +1,113 @@
+"""A peak made of intermediates that are gone a moment later."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from profan.analysis.host import Account, Host
+from profan.model.arrays import Ints
+from profan.model.finding import Finding
+from profan.model.units import MIB, format_bytes
+
+_LARGE_SHARE = 0.05  # of the peak; smaller buffers are not part of a chain
+_SAVED_SHARE = 0.25
+_TIMES_WHAT_SURVIVES = 2.5
+_FOLDING_OFF = '`tf.config.optimizer.set_experimental_options({"constant_folding": False})`'
+
+
+def transient_peak(host: Host) -> Iterator[Finding]:
+    for account in host.accounts.values():
+        if not account.ledger.is_sample and (finding := _folding(account) or _chain(host, account)):
+            yield finding
+
+
+def _folding(account: Account) -> Finding | None:
+    ledger = account.ledger
+    alive = ledger.moment(ledger.peak).alive
+    folded = alive[account.where(lambda each: each.origin == "constant_folding")[alive]]
+    saving = ledger.peak_bytes - (account.steady_peak_bytes or 0)
+    if not len(folded) or not _is_worth_it(saving, ledger.peak_bytes):
+        return None
+    example = account.describe(int(folded[np.argmax(ledger.size_bytes[folded])]))
+    return Finding(
+        kind="transient_peak",
+        severity="warning",
+        allocator=account.allocator,
+        op_name=example.op_name,
+        source=example.source,
+        title=f"Constant folding lifts the peak by {format_bytes(saving)}, to {format_bytes(ledger.peak_bytes)}",
+        evidence=f"Before a function's first run, Grappler evaluated part of it and discarded the result: "
+        f"{_named(account, folded[ledger.size_bytes[folded] >= _LARGE_SHARE * ledger.peak_bytes])}.",
+        advice=f"Turn folding off while that function is first called: {_FOLDING_OFF}.",
+        size_bytes=int(ledger.size_bytes[folded].sum()),
+        saving_bytes=saving,
+    )
+
+
+def _chain(host: Host, account: Account) -> Finding | None:
+    """Activations are short-lived too, but they wait for the backward pass, and nothing of them stays."""
+    ledger, peak = account.ledger, account.steady_peak
+    peak_bytes = int(account.steady_bytes[peak])
+    large = np.flatnonzero((ledger.size_bytes >= _LARGE_SHARE * peak_bytes) & ~account.is_one_off)
+    later = large[ledger.opened[large] > peak]
+    next_large = ledger.opened[later[0]] if len(later) else len(ledger.heap_bytes) - 1
+    alive = np.intersect1d(large, ledger.moment(peak).alive)
+    passing = alive[ledger.was_freed[alive] & (ledger.closed[alive] <= next_large)]
+    if not len(passing):
+        return None
+    results = np.setdiff1d(alive[alive > passing[0]], passing)
+    chain = np.union1d(passing, results)
+    is_training = any(account.describe(each).role in ("gradient", "workspace") for each in chain.tolist())
+    if is_training or not len(results) or not _outlive_step(host, account, results):
+        return None
+    held, kept = int(ledger.requested_bytes[chain].sum()), int(ledger.requested_bytes[results].sum())
+    saving = int(ledger.size_bytes[passing].sum())
+    if held < _TIMES_WHAT_SURVIVES * kept or not kept or not _is_worth_it(saving, peak_bytes):
+        return None
+    result = account.describe(int(results[-1]))
+    is_eager = all((each := account.describe(n)).op_name == each.op_type for n in chain.tolist())
+    return Finding(
+        kind="transient_peak",
+        severity="warning",
+        allocator=account.allocator,
+        op_name=result.op_name,
+        layer=result.layer,
+        shape=result.shape,
+        source=result.source,
+        title=f"The peak holds {held / kept:.2g} times the {format_bytes(kept)} that survives it",
+        evidence=f"These are alive together, and only the last is kept: {_named(account, chain)}. "
+        f"Without the intermediates the peak would be {format_bytes(saving)} lower.",
+        advice=_eager_advice(host)
+        if is_eager
+        else "Compile the function with `jit_compile=True`, which fuses "
+        "elementwise chains, or compute the result in slices.",
+        size_bytes=int(ledger.size_bytes[chain].sum()),
+        saving_bytes=saving,
+    )
+
+
+def _outlive_step(host: Host, account: Account, buffers: Ints) -> bool:
+    ledger, steps = account.ledger, host.steps
+    step_ends = np.append(steps.end_ps, np.iinfo(np.int64).max)[steps.at(ledger.start_ps[buffers])]
+    return bool((ledger.survives[buffers] | (ledger.end_ps[buffers] > step_ends)).all())
+
+
+def _is_worth_it(saving_bytes: int, peak_bytes: int) -> bool:
+    return saving_bytes >= max(MIB, _SAVED_SHARE * peak_bytes)
+
+
+def _named(account: Account, buffers: Ints) -> str:
+    described = [account.describe(each) for each in buffers.tolist()]
+    return ", then ".join(
+        f"`{each.op_name or each.origin}` ({format_bytes(each.requested_bytes or 0)})" for each in described
+    )
+
+
+def _eager_advice(host: Host) -> str:
+    start = "Eager ops cannot reuse their inputs' memory. Wrap the computation (for a layer, its initializer) in "
+    if host.trace.generation == "early":
+        return start + "`tf.function`, which in TensorFlow 2.4 leaves one copy."
+    return start + (
+        f"`tf.function`, and turn constant folding off while it runs: {_FOLDING_OFF}. That leaves one copy; in "
+        "TensorFlow 2.13 and later, `tf.function` alone still leaves two."
+    )
