@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from profan.analysis import xla
+from profan.analysis import failure_tables, xla
 from profan.analysis.host import Account, Host
 from profan.analysis.ledger import Moment
 from profan.analysis.origins.remainders import remainders
@@ -21,7 +21,8 @@ At = str | int | None
 
 
 def allocators(host: Host) -> pd.DataFrame:
-    return tables.from_rows(tables.ALLOCATORS, (_allocator_row(host, each) for each in host.accounts.values()))
+    rows = [*(_allocator_row(host, each) for each in host.accounts.values()), *failure_tables.allocator_rows(host)]
+    return tables.from_rows(tables.ALLOCATORS, rows)
 
 
 def _allocator_row(host: Host, account: Account) -> Row:
@@ -42,9 +43,11 @@ def _allocator_row(host: Host, account: Account) -> Row:
 
 
 def breakdown(host: Host, at: At = None) -> pd.DataFrame:
-    """At the peak, or at a time in picoseconds."""
+    """At the peak, the failure or a time in picoseconds. By default the peak, if there is a profile to have one."""
+    if at == "failure" or (at is None and not host.accounts):
+        return tables.from_rows(tables.BREAKDOWN, failure_tables.breakdown_rows(host))
     rows: list[Row] = []
-    for account in host.accounts.values() if at != "failure" else ():
+    for account in host.accounts.values():
         ledger = account.ledger
         event = ledger.event_at(at) if isinstance(at, int) else ledger.peak
         rows += breakdown_rows(host, account, ledger.moment(event))
@@ -64,7 +67,7 @@ def breakdown_rows(host: Host, account: Account, moment: Moment) -> list[Row]:
             counts,
             strict=True,
         ),
-        *((description, size, 1) for description, size in remainders(ledger, moment)),
+        *((description, size, 1) for description, size in remainders(ledger, moment, host.data.recording)),
     ]
     where = {"host": host.name, "allocator": ledger.allocator}
     rows = [
@@ -166,7 +169,7 @@ def _step_levels(host: Host, account: Account) -> tuple[list[int], list[int]]:
 
 
 def xla_buffers(host: Host) -> pd.DataFrame:
-    """The largest program first, and within it the largest value."""
+    """The program that failed first, then the largest, and within it the largest value."""
     seen = Counter(module.name for module in host.trace.modules)
     programs = []
     for module in host.trace.modules:
@@ -179,6 +182,7 @@ def xla_buffers(host: Host) -> pd.DataFrame:
         ]
         programs.append(rows)
     programs.sort(key=lambda rows: -_total(rows))
+    programs.insert(0, list(failure_tables.xla_buffer_rows(host)))
     return tables.from_rows(tables.XLA_BUFFERS, (row for rows in programs for row in rows))
 
 

@@ -9,11 +9,13 @@ from datetime import datetime, timezone
 from profan.errors import NothingReadableError
 from profan.read import files, sniff
 from profan.read.files import File
+from profan.read.oom_files import Log
 
 # In order of preference.
 XPLANE_SUFFIXES = (".xplane.pb", ".xplane.pb.gz")
 SUMMARY_SUFFIXES = (".memory_profile.json.gz", ".memory_profile.json", ".memory_profile.pb")
 HLO_SUFFIX = ".hlo_proto.pb"
+RECORDED_INFIX = ".profan."  # `<host>.profan.<what>`
 UNNAMED_HOST = "unknown"
 
 _TRACE_SUFFIXES = (*XPLANE_SUFFIXES, *SUMMARY_SUFFIXES)
@@ -39,10 +41,17 @@ class HostFiles:
     name: str
     traces: tuple[File, ...] = ()  # forms of one trace, best first
     programs: tuple[File, ...] = ()  # HLO protos
+    recorded: tuple[File, ...] = ()  # by `profan record`
+    logs: tuple[Log, ...] = ()
+    dumps: tuple[File, ...] = ()  # of `TF_BFC_MEMORY_DUMP`
 
     @property
     def files(self) -> tuple[File, ...]:
-        return (*self.traces, *self.programs)
+        return (*self.traces, *self.recorded, *self.programs, *(log.file for log in self.logs), *self.dumps)
+
+    @property
+    def has_profile(self) -> bool:
+        return bool(self.traces or self.recorded or self.programs)
 
 
 @dataclass(frozen=True)
@@ -93,7 +102,7 @@ def captures_in(root: str, found: Iterable[File]) -> list[Capture]:
     """Newest first."""
     by_folder: dict[str, list[File]] = defaultdict(list)
     for file in found:
-        if _suffix(file) or (file.name.endswith(HLO_SUFFIX) and file.size_bytes):
+        if _suffix(file) or _recorded_host(file) or (file.name.endswith(HLO_SUFFIX) and file.size_bytes):
             by_folder[file.folder].append(file)
     captures = [Capture(_run_name(root, folder), folder, _hosts(listed)) for folder, listed in by_folder.items()]
     return sorted(_joined(captures), key=lambda capture: (capture.time, capture.run), reverse=True)
@@ -103,6 +112,10 @@ def as_capture(file: File) -> Capture:
     """A file that the user named, whose suffix says nothing."""
     host = HostFiles(file.name.partition(".")[0] or UNNAMED_HOST, (file,))
     return Capture(_run_name(file.folder, file.folder), file.folder, (host,))
+
+
+def is_trace(file: File) -> bool:
+    return _suffix(file) is not None
 
 
 def why_unreadable(file: File) -> str | None:
@@ -116,8 +129,8 @@ def nothing_readable(path: str, found: list[File]) -> NothingReadableError:
     has_events = any(".tfevents." in file.name for file in found)
     holds = "TensorBoard event files, but no profile" if has_events else "no profile"
     return NothingReadableError(
-        f"{path}: holds {holds} (*.xplane.pb or *.memory_profile.json.gz, usually under plugins/profile/). "
-        "Record one with `profan record train.py`, or with `TensorBoard(profile_batch=...)`."
+        f"{path}: holds {holds} (*.xplane.pb or *.memory_profile.json.gz, usually under plugins/profile/) and "
+        "no out-of-memory log. Record a profile with `profan record train.py`, or `TensorBoard(profile_batch=...)`."
     )
 
 
@@ -128,14 +141,24 @@ def _suffix(file: File) -> str | None:
     return next((suffix for suffix in _TRACE_SUFFIXES if f".{file.name}".endswith(suffix)), None)
 
 
+def _recorded_host(file: File) -> str | None:
+    host, infix, _ = file.name.rpartition(RECORDED_INFIX)
+    return host if infix and not host.startswith(".") and logdir_of(file.folder) else None
+
+
 def _hosts(listed: list[File]) -> tuple[HostFiles, ...]:
     traces: dict[str, list[File]] = defaultdict(list)
     for suffix in _TRACE_SUFFIXES:
         for file in listed:
             if _suffix(file) == suffix:
                 traces[file.name[: -len(suffix)] or UNNAMED_HOST].append(file)
-    programs = tuple(file for file in listed if not _suffix(file))
-    return tuple(HostFiles(name, tuple(traces[name]), programs) for name in sorted(traces) or [UNNAMED_HOST])
+    recorded: dict[str, list[File]] = defaultdict(list)
+    for file in listed:
+        if host := _recorded_host(file):
+            recorded[host].append(file)
+    programs = tuple(file for file in listed if file.name.endswith(HLO_SUFFIX))
+    names = sorted({*traces, *recorded}) or [UNNAMED_HOST]
+    return tuple(HostFiles(name, tuple(traces[name]), programs, tuple(recorded[name])) for name in names)
 
 
 def _run_name(root: str, folder: str) -> str:

@@ -5,6 +5,8 @@ import io
 import mmap
 import os
 import re
+import stat
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
@@ -19,10 +21,12 @@ from profan.read.wire import Data
 
 MAX_UNPACKED_TRACE_BYTES = 16 * GIB  # goes to a temporary file
 MAX_IN_MEMORY_BYTES = 2 * GIB  # protobuf's own limit
+STANDARD_INPUT = "-"
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::[^/]*)?://")
 _PACKAGES = {"gs": "gcsfs", "gcs": "gcsfs", "s3": "s3fs", "s3a": "s3fs", "az": "adlfs", "abfs": "adlfs"}
 _CHUNK_BYTES = 8 * MIB
+_HEAD_BYTES = 512
 # Real traces pack about 5 to 30 times. A file that passes this is refused long before it fills a disk.
 _MAX_PACKING_RATIO = 400
 _ALWAYS_UNPACKED_BYTES = 64 * MIB
@@ -72,6 +76,12 @@ def is_folder(path: str) -> bool:
         return bool(system.isdir(inner))
 
 
+def is_pipe(path: str) -> bool:
+    """Standard input, or the shell's `<(command)`. It can be read only once."""
+    with _explained(path):
+        return path == STANDARD_INPUT or (not is_url(path) and stat.S_ISFIFO(os.stat(path).st_mode))
+
+
 def describe(path: str) -> File:
     with _explained(path):
         if not is_url(path):
@@ -119,6 +129,9 @@ def _walk(top: str, recursive: bool) -> Iterator[File]:
 @contextmanager
 def opened(file: File) -> Iterator[BinaryIO]:
     with _explained(file.path):
+        if file.path == STANDARD_INPUT:
+            yield sys.stdin.buffer
+            return
         system, inner = _filesystem(file.path) if is_url(file.path) else (io, file.path)
         with system.open(inner, "rb") as stream:
             yield stream
@@ -127,9 +140,7 @@ def opened(file: File) -> Iterator[BinaryIO]:
 def chunks(file: File, limit_bytes: int | None) -> Iterator[bytes]:
     """The contents, unpacked if they are gzipped. A cut archive gives what it holds."""
     with opened(file) as raw:
-        is_packed = raw.read(2) == GZIP_MAGIC
-        raw.seek(0)
-        read = gzip.GzipFile(fileobj=raw).read1 if is_packed else raw.read
+        read = gzip.GzipFile(fileobj=raw).read1 if _is_packed(raw) else raw.read
         total = 0
         try:
             while chunk := read(_CHUNK_BYTES):
@@ -141,6 +152,29 @@ def chunks(file: File, limit_bytes: int | None) -> Iterator[bytes]:
             return
         except (gzip.BadGzipFile, zlib.error) as error:
             raise DamagedInputError(f"{file.path}: damaged gzip data ({error}). Copy the file again.") from None
+
+
+def head(file: File) -> bytes:
+    return next(chunks(file, None), b"")[:_HEAD_BYTES]
+
+
+def tail(file: File, size_bytes: int) -> Iterator[bytes]:
+    """The end of the contents. A gzipped file can only be read whole, so one that is larger gives nothing."""
+    if file.size_bytes <= size_bytes:
+        yield from chunks(file, None)
+        return
+    with opened(file) as raw:
+        if not _is_packed(raw):
+            raw.seek(file.size_bytes - size_bytes)
+            yield raw.read(size_bytes)
+
+
+def _is_packed(raw: BinaryIO) -> bool:
+    if isinstance(raw, io.BufferedReader):  # which may be a pipe, and cannot go back
+        return raw.peek(2).startswith(GZIP_MAGIC)
+    magic = raw.read(2)
+    raw.seek(0)
+    return magic == GZIP_MAGIC
 
 
 def _check_size(file: File, size_bytes: int, packed_bytes: int, limit_bytes: int) -> None:

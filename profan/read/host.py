@@ -8,12 +8,13 @@ from profan.model.graph import Program
 from profan.model.host import HostData
 from profan.model.trace import Trace
 from profan.model.units import MIB
-from profan.read import files
+from profan.read import files, oom_files
 from profan.read.discovery import SUMMARY_SUFFIXES, HostFiles
 from profan.read.files import File
 from profan.read.hlo import parse_module
 from profan.read.memory_profile import read_memory_profile
 from profan.read.programs import program_at, program_beside
+from profan.read.recording import read_recording
 from profan.read.xplane import read_xplane
 
 MAX_JSON_BYTES = 512 * MIB  # parsing takes about ten times as much memory
@@ -26,14 +27,24 @@ def read_host(host: HostFiles, graph: str | None = None, progress: Progress = la
     program = program_at(graph) if graph else Program()
     errors: list[ProfanError] = []
     trace = _with_programs(_best_trace(host.traces, errors, progress), host.programs, errors)
-    if trace is None and errors:
+    oom = oom_files.read_failures(host.logs, host.dumps, host.recorded, errors)
+    recorded = tuple(file for file in host.recorded if not oom_files.is_recorded(file))
+    recording = None
+    try:
+        recording = read_recording(recorded) if recorded else None
+    except ProfanError as error:
+        errors.append(error)
+    if trace is None and recording is None and not oom and errors:
         raise errors[0]
+    if recording:
+        program += recording.program
     if trace and trace.events:
         try:
             program += program_beside(host.traces[0], host.name, trace.start_epoch_ns)
         except ProfanError as error:
             errors.append(error)
-    return HostData(host.name, trace, program, damage=(*map(str, errors), *(trace.damage if trace else ())))
+    damage = (*map(str, errors), *(trace.damage if trace else ()), *(recording.damage if recording else ()))
+    return HostData(host.name, trace, program, recording, damage, oom)
 
 
 def _best_trace(forms: tuple[File, ...], errors: list[ProfanError], progress: Progress) -> Trace | None:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from profan.errors import ProfanError, UsageError
 from profan.model.units import counted
-from profan.read import discovery, files
+from profan.read import discovery, files, oom_files, oom_matching
 from profan.read.discovery import SUMMARY_SUFFIXES, Capture, HostFiles
 from profan.read.files import File
+from profan.read.oom_files import Log
 
 _LISTED_NAMES = 12
 _MARKERS_BEST_FIRST = ((b"MemoryAllocation", b"memoryProfileSnapshots"), (b"Hlo Proto",))
@@ -22,30 +23,57 @@ class Selection:
 
     @property
     def logdirs(self) -> set[str]:
-        folders = {file.folder for host in self.hosts for file in host.traces}
+        folders = {file.folder for host in self.hosts for file in host.files}
         return {logdir for logdir in map(discovery.logdir_of, folders) if logdir}
 
 
+@dataclass(frozen=True)
+class _Source:
+    """What lies at one path."""
+
+    path: str
+    captures: list[Capture]
+    found: list[File]  # empty for a log or a dump that was named itself
+
+    @property
+    def has_profile(self) -> bool:
+        return any(host.has_profile for host in self.captures[0].hosts)
+
+
 def find_captures(path: str) -> list[Capture]:
-    path = files.normalised(path)
-    root, found = discovery.list_path(path)
-    if captures := discovery.captures_in(root, found):
-        return captures
-    if [file.path for file in found] == [path] and _may_be_a_trace(found[0]):
-        return [discovery.as_capture(found[0])]
-    raise discovery.nothing_readable(path, found)
+    return _source(path).captures
 
 
 def select(paths: Sequence[str], run: str | None, hosts: Sequence[str] | None) -> Selection:
     if not paths:
         raise UsageError("Give at least one path: a logdir, a profile or a log.")
-    chosen, notes = [], []
-    for path in paths:
-        captures = find_captures(path)
-        chosen.append(capture := _named(captures, run, path) if run else _newest_with_memory(captures))
-        notes.append(_note(path, capture, captures, was_named=bool(run)))
-    found = _merged([host for capture in chosen for host in capture.hosts])
-    return Selection(chosen[0].run, _only(found, hosts), tuple(dict.fromkeys(notes)))
+    sources, notes = _sources(paths)
+    profiles = [source for source in sources if source.has_profile]
+    runs: list[str] = []
+    chosen: list[HostFiles] = []
+    logs: list[Log] = []
+    dumps: list[File] = []
+    # The logs that the user gave come first, as one may say which capture is its own.
+    for source in (source for source in sources if not source.has_profile):
+        capture = _named(source.captures, run, source.path) if run and not profiles else source.captures[0]
+        runs.append(capture.run)
+        logs += [log for host in capture.hosts for log in host.logs]
+        dumps += [dump for host in capture.hosts for dump in host.dumps]
+        notes += [_note(source.path, capture, source.captures, was_named=True)] if source.found else []
+    given = list(logs)
+    for number, source in enumerate(profiles):
+        own = [each for each in source.captures if any(oom_matching.is_named_in(each, log) for log in given)]
+        capture = _named(source.captures, run, source.path) if run else _newest_with_memory(own or source.captures)
+        runs.insert(number, capture.run)
+        chosen += capture.hosts
+        notes.append(_note(source.path, capture, source.captures, was_named=bool(run or own)))
+        own_logs, own_dumps, left = oom_matching.found_beside(capture, source.found)
+        dumps += own_dumps
+        if not given:
+            logs += own_logs
+            notes += _log_notes(own_logs, left)
+    found = oom_matching.with_failures(_merged(chosen), logs, sorted(set(dumps)))
+    return Selection(runs[0], _only(found, hosts), tuple(dict.fromkeys(notes)))
 
 
 def listing(names: Sequence[str]) -> str:
@@ -53,11 +81,53 @@ def listing(names: Sequence[str]) -> str:
     return ", ".join(names[:_LISTED_NAMES]) + more or "none"
 
 
+def _sources(paths: Sequence[str]) -> tuple[list[_Source], list[str]]:
+    """A log with no failure in it is only worth a note, as long as there is something else to read."""
+    sources, quiet = [], []
+    for path in dict.fromkeys(paths):
+        try:
+            sources.append(_source(path))
+        except oom_files.NoFailureError as error:
+            quiet.append(error)
+    if not sources:
+        raise quiet[0]
+    return sources, list(map(str, quiet))
+
+
+def _source(given: str) -> _Source:
+    path = files.normalised(given)
+    if files.is_pipe(path):
+        return _Source(given, [oom_matching.capture_of_log(oom_files.named_log(File(path, 0)))], [])
+    root, found = discovery.list_path(path)
+    if captures := discovery.captures_in(root, found):
+        return _Source(given, captures, found)
+    if [file.path for file in found] != [path]:
+        if captures := oom_matching.captures_without_profile(root, found):
+            return _Source(given, captures, found)
+    elif not discovery.why_unreadable(found[0]) and ".tfevents." not in found[0].name:
+        return _Source(given, [_by_contents(found[0])], [])
+    raise discovery.nothing_readable(path, found)
+
+
+def _by_contents(file: File) -> Capture:
+    if _may_be_a_trace(file):
+        return discovery.as_capture(file)
+    if oom_files.is_dump(file):
+        return oom_matching.capture_of_dumps([file])
+    return oom_matching.capture_of_log(oom_files.named_log(file))
+
+
+def _log_notes(own: list[Log], left: list[Log]) -> list[str]:
+    notes = [f"Read with it: {listing([log.file.path for log in own])}."] if own else []
+    if left:
+        paths = listing([log.file.path for log in left])
+        notes.append(f"Left out, as nothing ties the failure there to this run: {paths}. Name a log to have it read.")
+    return notes
+
+
 def _may_be_a_trace(file: File) -> bool:
     """A trace opens with its first plane, as field 1."""
-    if discovery.why_unreadable(file) or ".tfevents." in file.name:
-        return False
-    head = next(files.chunks(file, None), b"")
+    head = files.head(file)
     return head.startswith(b"\n") and (b"/host:" in head[:64] or b"/device:" in head[:64])
 
 
@@ -77,7 +147,9 @@ def _traces(capture: Capture) -> list[File]:
 def _newest_with_memory(captures: list[Capture]) -> Capture:
     for markers in _MARKERS_BEST_FIRST if len(captures) > 1 else ():
         for capture in captures:
-            if any(_mentions(file, markers) for file in _traces(capture)):
+            if any(host.recorded for host in capture.hosts) or any(
+                _mentions(file, markers) for file in _traces(capture)
+            ):
                 return capture
     return captures[0]
 
@@ -117,7 +189,12 @@ def _merged(hosts: list[HostFiles]) -> list[HostFiles]:
                 "several paths must describe one run. To see how they differ, use `profan compare`."
             )
         traces = sorted({*known.traces, *host.traces}, key=lambda file: (file.name.endswith(SUMMARY_SUFFIXES), file))
-        merged[host.name] = HostFiles(host.name, tuple(traces), tuple(sorted({*known.programs, *host.programs})))
+        merged[host.name] = HostFiles(
+            host.name,
+            tuple(traces),
+            tuple(sorted({*known.programs, *host.programs})),
+            tuple(sorted({*known.recorded, *host.recorded})),
+        )
     # HLO files that were named on their own belong to the traces beside them.
     if len(merged) > 1 and (loose := merged.get(discovery.UNNAMED_HOST)) and not loose.traces:
         del merged[loose.name]
