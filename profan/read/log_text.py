@@ -15,22 +15,29 @@ CONTEXT_BYTES = 64 * KIB  # read on either side of a landmark, which takes in a 
 SIZE = r"\d{1,18}(?:\.\d{1,3}(?:[KMGTP]i?B?)|[KMGTP]i?B?|B)?(?!\w|[.,]\d)"
 
 # A block with none of these, nor a neighbour that has one, is skipped at the speed of a byte search.
-_LANDMARKS = (b"ut of memory", b"OOM ", b" of size ", b"to allocate ", b"Dst tensor", b"would exceed", b".xplane.pb")
+_LANDMARKS = (
+    b"ut of memory",
+    b"OOM ",
+    b" of size ",
+    b"to allocate ",
+    b"to reserve ",
+    b"Dst tensor",
+    b"would exceed",
+    b".xplane.pb",
+)
 _BREAKS = (b"\n", b"\r", b"\\n")  # the last is for a notebook that was saved on one line
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x08\ufeff]")
 _JSON_ESCAPE = re.compile(r"\\(?:u00[0-9a-fA-F]{2}|[\\\"/nrtb])")
 _ESCAPED = {"n": "\n", "r": "\n", "t": " ", "b": ""}
 _WINDOWS_PATH = re.compile(r"(?<![A-Za-z])[A-Za-z]:\\[^\\n]|\"[A-Za-z]:\\n")
+_LOG_PREFIX = re.compile(r"\.cc:\d+\]|\d:\d\d\.\d{6}")
+_ENDS_WITH_A_SPACE = ("Stats:", "State:", "by size:", "by op")
 _NUMBER_AND_UNIT = re.compile(r"(\d+)(?:\.(\d+))?([KMGTP]?)")
 
 
 def relevant_lines(chunks: Iterable[bytes]) -> Iterator[str]:
     """Without colour codes or JSON's escapes. A carriage return ends a line, as it does a progress bar."""
-    for block in _near_landmarks(_blocks(_as_utf8(chunks))):
-        text = block.decode(errors="replace").replace("\xa0", " ").replace("\r", "\n")
-        if "\\" in text:
-            text = "\n".join(map(_unescaped, text.split("\n")))
-        yield from filter(None, _TERMINAL_CODE.sub("", text).split("\n"))
+    return _unwrapped(_clean_lines(chunks))
 
 
 def parse_size(text: str) -> Size:
@@ -43,6 +50,14 @@ def parse_size(text: str) -> Size:
     size_bytes = min(int(whole + decimals) * unit // scale, 1 << 60)
     # The writer drops what lies two units down, and then rounds.
     return Size(size_bytes, unit // (2 * scale) + unit // KIB)
+
+
+def _clean_lines(chunks: Iterable[bytes]) -> Iterator[str]:
+    for block in _near_landmarks(_blocks(_as_utf8(chunks))):
+        text = block.decode(errors="replace").replace("\xa0", " ").replace("\r", "\n")
+        if "\\" in text:
+            text = "\n".join(map(_unescaped, text.split("\n")))
+        yield from filter(None, _TERMINAL_CODE.sub("", text).split("\n"))
 
 
 def _as_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -88,6 +103,21 @@ def _near_landmarks(blocks: Iterable[bytes]) -> Iterator[bytes]:
             follows_landmark = False
         else:
             held = block
+
+
+def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
+    """PowerShell wraps standard error at the console's width, and leaves the space where it broke a line."""
+    held = ""
+    for line in lines:
+        if held and (_LOG_PREFIX.search(line) or len(held) > MAX_LINE_BYTES):
+            yield held
+            held = ""
+        line, held = held + line, ""
+        if line.endswith(" ") and "bfc_allocator.cc" in line and not line.rstrip().endswith(_ENDS_WITH_A_SPACE):
+            held = line
+        else:
+            yield line
+    yield held
 
 
 def _unescaped(line: str) -> str:

@@ -1,5 +1,6 @@
 """Follows a log from top to bottom, and ties each failed request to its dump, its report and its exception."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ from profan.read.oom_xla import REPORT_START, ReportText
 
 MAX_FAILURES = 256  # held at once; earlier ones are only counted
 MAX_NAMES = 4096  # of processes, allocators and captures, each
+# A profiler that a failure stops writes its capture within this time. A later one is of the next attempt.
+CAPTURE_DELAY_SECONDS = 60
 
 _PREFIX_CHARACTERS = 160
 _NEARBY_LINES = 12  # between the parts of a report, or a traceback and its exception
@@ -116,7 +119,7 @@ class _Reader:
         self._incidents: list[_Incident] = []
         self._forgotten: Counter[str | None] = Counter()
         self._refusals: dict[str, Refusals] = {}
-        self._captures: set[tuple[str, str]] = set()
+        self._captures: dict[tuple[str, str], float | None] = {}
 
     def read(self, line: str, following: str) -> None:
         process = self._process_of(line)
@@ -135,7 +138,7 @@ class _Reader:
         elif found := _FRAME.search(line):
             self._add_frame(process, *filter(None, found.groups()))
         elif (found := _CAPTURE.search(line)) and len(self._captures) < MAX_NAMES:
-            self._captures.add((found[1], found[2]))
+            self._captures[found[1], found[2]] = _time(line)
         is_after_error = process.lines - process.raised_at <= _NODE_LINES
         if process.raised and is_after_error and not process.raised.failure.op_name and (node := _NODE.search(line)):
             process.raised.failure = replace(process.raised.failure, op_name=node[1] or node[2])
@@ -249,7 +252,9 @@ class _Reader:
             by_allocator.setdefault(failure.allocator, []).append(failure)
         failures = [_last(found, self._forgotten[name]) for name, found in by_allocator.items()]
         specific = [each for each in failures if each.allocator or each.request or each.tensor]
-        return OomLog(tuple(specific or failures), tuple(self._refusals.values()), frozenset(self._captures))
+        latest = max((each.time for each in failures if each.time), default=math.inf) + CAPTURE_DELAY_SECONDS
+        captures = frozenset(capture for capture, time in self._captures.items() if (time or 0) <= latest)
+        return OomLog(tuple(specific or failures), tuple(self._refusals.values()), captures)
 
 
 def _last(failures: list[Failure], earlier_count: int) -> Failure:

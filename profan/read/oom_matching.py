@@ -8,7 +8,7 @@ from profan.read import discovery, files, oom_files
 from profan.read.discovery import Capture, HostFiles
 from profan.read.files import File
 from profan.read.oom_files import Log
-from profan.read.oom_log import is_same_request
+from profan.read.oom_log import CAPTURE_DELAY_SECONDS, is_same_request
 
 SAME_RUN_SECONDS = 600
 
@@ -125,7 +125,7 @@ def _is_of(log: Log, capture: Capture) -> bool:
 def _is_near(time: float, capture: Capture) -> bool:
     """Some logs keep local time, as a capture's name does, and others UTC, as its files do."""
     written = max(file.modified for host in capture.hosts for file in host.files)
-    return time > 0 and min(abs(time - capture.time), abs(time - written)) <= SAME_RUN_SECONDS
+    return time > 0 and min(abs(time - capture.time), abs(time - written)) <= CAPTURE_DELAY_SECONDS
 
 
 def _is_within(inner: str, outer: str) -> bool:

@@ -15,7 +15,7 @@ BFC_HEADER = re.compile(
 )
 
 _TENSOR = re.compile(
-    r"OOM when allocating tensor (?:with shape|of shape )(?P<shape>\[[\d, ]*\])(?: and type (?P<type>\w+))?"
+    r"OOM when allocating tensor (?:with shape|of shape )(?P<shape>\[[\d, ]{0,400}\])(?: and type (?P<type>\w+))?"
     r"(?: on \S+ by allocator (?P<allocator>[\w.:/-]*\w))?"
 )
 _XLA_BYTES = re.compile(
@@ -35,7 +35,7 @@ _TPU_RUNTIME = re.compile(rf"Attempting to (?:allocate|reserve) (?P<size>{SIZE})
 _TPU_FREE = re.compile(rf"That was not possible\. There are (?P<free>{SIZE}) free")
 _TPU_GAP = re.compile(rf"largest contiguous region of free memory is (?P<gap>{SIZE})|(?P<reservable>{SIZE}) reservable")
 _WITHOUT_FIGURES = re.compile(
-    r"Dst tensor is not initialized|failed to allocate memory(?: \[Op:|\s*$)|(?:xhausted\w*|XHAUSTED): +Out of memory"
+    r"Dst tensor is not initialized|failed to allocate memory(?: \[Op:|\s*$)|(?:xhausted\w{0,5}|XHAUSTED): +Out of memory"
 )
 
 

@@ -25,7 +25,7 @@ _FIELD = re.compile(
     r"|Allocation type): *(.*)"
 )
 _SIZE = re.compile(rf"{SIZE}(?<=[A-Z])")
-_SHAPE = re.compile(r"([a-z]\w{1,15})(\[[\d,]*\])")
+_SHAPE = re.compile(r"([a-z]\w{1,15})(\[[\d,]{0,400}\])")
 _ATTRIBUTE = re.compile(r'\b(op_name|source_file|source_line)=(?:"([^"]*)"|(\d+))')
 _INSTRUCTION = re.compile(r"%?([\w.-]+)")
 _ELEMENT = re.compile(r"([suf])(\d+)(e\w+)?")

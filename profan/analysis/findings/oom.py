@@ -9,9 +9,9 @@ from profan.analysis.findings.oom_advice import advice, is_tpu
 from profan.analysis.findings.oom_evidence import evidence, quoted, short
 from profan.analysis.host import Host
 from profan.model.allocators import memory_kind
-from profan.model.failure import Failure, Refusals
+from profan.model.failure import Failure, Refusals, Size
 from profan.model.finding import Finding
-from profan.model.units import counted, format_bytes
+from profan.model.units import counted, exact_bytes, format_bytes
 
 _KINDS = {
     Cause.REQUEST_TOO_LARGE: "oom_request_too_large",
@@ -65,12 +65,19 @@ def _title(failure: Failure, cause: Cause) -> str:
         return f"Out of {memory}, and the log does not say how much was asked for"
     asker = quoted(failure.op_name) if failure.op_name else "the program"
     limit, free = failure.pool.limit, free_under_limit(failure.pool)
+    # A near miss would read as "4.00 MiB with only 4.00 MiB free".
+    figures = [short(size) for size in (limit, free) if size and size != failure.request]
+    spelled = _to_the_byte if short(failure.request) in figures else short
     return _TITLES[cause].format(
         memory=memory,
-        asked=f"{asker} {'needs' if failure.is_compile_time else 'asked for'} {short(failure.request)}",
-        limit=limit and short(limit),
-        free=free and short(free),
+        asked=f"{asker} {'needs' if failure.is_compile_time else 'asked for'} {spelled(failure.request)}",
+        limit=limit and spelled(limit),
+        free=free and spelled(free),
     )
+
+
+def _to_the_byte(size: Size) -> str:
+    return short(size) if size.slack_bytes else exact_bytes(size.size_bytes)
 
 
 def _refused(host: Host, refusals: Refusals) -> Finding:

@@ -132,8 +132,9 @@ def _holders(held: list[Holding]) -> Iterator[str]:
 
 
 def _listing(found: list[Holder], whole_bytes: int | None = None) -> str:
-    phrases = [_holder(each, whole_bytes) for each in found[:_LISTED]]
-    others = sum(each.count for each in found[_LISTED:])
+    listed = [each for each in found[:_LISTED] if 100 * each.total_bytes >= found[0].total_bytes]
+    phrases = [_holder(each, whole_bytes) for each in listed]
+    others = sum(each.count for each in found[len(listed) :])
     return ", ".join(phrases) + (f", and {counted(others, 'other')}" if others else "")
 
 
