@@ -10,6 +10,7 @@ from profan.analysis.steps import Steps
 from profan.model.arrays import Ints
 
 MIN_PERIODS = 4  # one to warm up, and three to show a trend
+_UNEVENNESS = 0.25  # the spread of the intervals, as a share of their mean
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,15 @@ def find_periods(steps: Steps, account: Account) -> Periods:
 
 
 def _rhythm(account: Account) -> Ints:
-    """In a loop of N rounds, most kinds of allocation occur N times, or a multiple of N."""
-    counts = np.bincount(account.description_of)
-    values, frequencies = np.unique(counts[counts >= MIN_PERIODS], return_counts=True)
-    if not len(values):
+    """In a loop of N rounds, most kinds of allocation that recur at even intervals occur N times."""
+    kinds = account.description_of
+    counts = np.bincount(kinds)
+    order = np.argsort(kinds, kind="stable")
+    is_repeat = np.diff(kinds[order]) == 0
+    owners, gaps = kinds[order][1:][is_repeat], np.diff(order)[is_repeat].astype(float)
+    total, squares = (np.bincount(owners, weights, len(counts)) for weights in (gaps, gaps**2))
+    is_even = (counts >= MIN_PERIODS) & (squares * (counts - 1) <= total**2 * (1 + _UNEVENNESS**2))
+    if not is_even.any():
         return np.empty(0, dtype=np.int64)
-    rounds = max(values.tolist(), key=lambda count: (frequencies[values % count == 0].sum(), count))
-    return account.ledger.start_ps[account.description_of == np.flatnonzero(counts == rounds)[0]]
+    _, rounds = max((frequency, count) for count, frequency in Counter(counts[is_even].tolist()).items())
+    return account.ledger.start_ps[kinds == np.flatnonzero(is_even & (counts == rounds))[0]]

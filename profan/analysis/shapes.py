@@ -185,7 +185,8 @@ def learn_habits(sightings: Iterable[Sighting], op_names: Iterable[str], *, on_d
         if solved and solved.dimensions is not None:
             votes.update(_free_values(op.node.outputs[0], solved))
             other = _in_other_layout(op.node, solved.dimensions)
-            if _sets_layout(op.node) and other != solved.dimensions and recorded in (other, solved.dimensions):
+            is_witness = _sets_layout(op.node) or "FusedConv" in (op.op_type or "")
+            if is_witness and other != solved.dimensions and recorded in (other, solved.dimensions):
                 converted.add(recorded == other)
     copies = {copy.op_type for copy in map(names.as_copy, op_names) if copy}
     if not converted and ("Transpose" in copies or not on_device):

@@ -39,7 +39,7 @@ def record_run(data: Data, start: int, stop: int, record_tag: int) -> tuple[Ints
         entries[wrong] = exits[wrong - 1]
         exits[wrong] = _walk(window, entries[wrong], limits[wrong], record_tag, is_start, True)
     last_trusted = int(np.argmin(np.append(exits[:-1] == entries[1:], False)))
-    heads = np.flatnonzero(is_start[: exits[last_trusted]])
+    heads = np.flatnonzero(is_start[: limits[last_trusted]])
     lengths, payloads = window.varints(heads + 1)
     payloads += start
     return payloads, payloads + lengths

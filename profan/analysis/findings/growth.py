@@ -118,13 +118,13 @@ def _doubt(account: Account, periods: Periods, pile: Pile) -> str | None:
 
 
 def _blind_spot(account: Account, found: Growth) -> str | None:
+    if len(account.ledger.jumps_bytes):
+        return "Nothing is seen to pile up, but the trace has lost events."
     if found.unexplained_rise_bytes:
         return (
             f"Memory in use at the end of a step is still rising, by {format_bytes(found.unexplained_rise_bytes)}, "
             "but old buffers are freed too, as when a queue fills."
         )
-    if len(account.ledger.jumps_bytes):
-        return "Nothing piles up among the recorded buffers, but the trace has lost events."
     if sees_only_large_requests(account.allocator):
         return "Nothing of 256 KiB or more piles up, but this allocator does not record smaller requests."
     return None
