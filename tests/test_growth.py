@@ -1,0 +1,163 @@
+"""Any planted leak is found with its rate, and nothing bounded is called one."""
+
+import random
+from collections import deque
+from contextlib import nullcontext
+
+import pytest
+from builder import MIB, TraceBuilder
+from conftest import FIXTURES
+
+import profan
+
+VERDICTS = ["leak", "no_leak", "leak_undecided", "retracing"]
+
+
+def verdicts(logdir):
+    findings = profan.load(logdir).findings()
+    return findings[findings["kind"].isin(VERDICTS)]
+
+
+def noisy_loop(rng, each_step=lambda trace, step: None, *, marks="steps"):
+    """Constructed: activations, warm-up, replaced state, a queue that fills, random lifetimes and iterators."""
+    steps, depth, warm_up = rng.randint(16, 40), rng.randint(1, 4), rng.randint(0, 3)
+    trace = TraceBuilder(before=64 * MIB)
+    queue, lingering, state = deque(), [], None
+    for step in range(steps):
+        call = trace.span("train", tf_function_call="notTraced-nonXla")
+        with {"steps": trace.step(step), "calls": call, "none": nullcontext()}[marks]:
+            activations = [trace.tensor(f"net/dense_{n}/MatMul", [32, 100 + n]) for n in range(4)]
+            if step < warm_up:
+                trace.tensor("cache/Fill", [5000])
+            fresh = trace.tensor("Adam/Add", [300])
+            trace.free(state) if state else trace.free_older(1280)
+            state = fresh
+            queue.append(trace.tensor("GatherV2", [32, 784]))
+            if len(queue) > depth:
+                trace.free(queue.popleft())
+            lingering.append((step + rng.randint(0, 3), trace.tensor("noise", [rng.choice([10, 999, 40_000])])))
+            trace.free(*(buffer for until, buffer in lingering if until == step))
+            trace.allocate(200, "AnonymousIteratorV3", region_type="output", data_type=20, shape="[]")
+            each_step(trace, step)
+            trace.free(*activations)
+    return trace
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_bounded_noise_is_never_a_leak(tmp_path, seed):
+    trace = noisy_loop(random.Random(seed), marks=["steps", "calls", "none"][seed % 3])
+    assert set(verdicts(trace.write(tmp_path))["kind"]) in ({"no_leak"}, {"leak_undecided"})
+
+
+@pytest.mark.parametrize("seed", range(45))
+def test_a_planted_leak_is_found_with_its_rate(tmp_path, seed):
+    rng = random.Random(seed)
+    elements, every, start, copies = (
+        6 * rng.choice([1, 77, 2**18]),
+        rng.randint(1, 3),
+        rng.randint(0, 4),
+        rng.randint(1, 2),
+    )
+
+    def leak(trace, step):
+        trace.free(trace.tensor("net/kept/Tanh", [elements]))
+        for _ in range(copies if step >= start and step % every == 0 else 0):
+            trace.tensor("net/kept/Tanh", [elements])
+
+    (found,) = verdicts(noisy_loop(rng, leak, marks=["steps", "calls", "none"][seed % 3]).write(tmp_path)).itertuples()
+    assert (found.kind, found.op_name, found.layer) == ("leak", "net/kept/Tanh", "kept")
+    assert found.bytes_per_step == 4 * elements * copies // every
+
+
+def judged(tmp_path, each_step, steps=20, **options):
+    trace = TraceBuilder(**options)
+    for step in range(steps):
+        with trace.step(step):
+            trace.free(trace.tensor("work", [100]))
+            each_step(trace, step)
+    (found,) = verdicts(trace.write(tmp_path)).itertuples()
+    return found
+
+
+def test_a_leak_of_changing_shapes(tmp_path):
+    found = judged(tmp_path, lambda trace, step: trace.tensor("logits", [1000 + step]))
+    assert (found.kind, found.op_name, found.bytes_per_step) == ("leak", "logits", 4040)
+
+
+def test_a_graph_that_grows_a_new_op_at_each_step(tmp_path):
+    found = judged(tmp_path, lambda trace, step: trace.tensor(f"Variable_{step}", [1000]))
+    assert (found.kind, found.op_name, found.bytes_per_step) == ("leak", None, 4000)
+
+
+def test_the_steps_left_are_given_only_where_the_capacity_is_real(tmp_path):
+    def leak(trace, _):
+        trace.tensor("kept", [MIB // 4])
+
+    assert "full in about 80 steps" in judged(tmp_path / "gpu", leak, capacity=100 * MIB).evidence
+    assert (
+        "full" not in judged(tmp_path / "cpu", leak, allocator="bfc_cpu_allocator_for_gpu", capacity=64 << 30).evidence
+    )
+
+
+def test_a_plateau_is_no_leak(tmp_path):
+    assert judged(tmp_path, lambda trace, step: step < 10 and trace.tensor("cache", [9999])).kind == "no_leak"
+
+
+def test_buffers_that_replace_older_ones_are_no_leak(tmp_path):
+    def replace(trace, _):
+        trace.tensor("batch", [1024])
+        trace.free_older(4096)
+
+    assert judged(tmp_path, replace, steps=6, before=MIB).kind == "no_leak"
+
+
+def test_a_queue_that_is_still_filling_is_undecided(tmp_path):
+    queue = deque()
+
+    def fill(trace, _):
+        queue.extend(trace.tensor("batch", [1024]) for _ in range(3))
+        trace.free(queue.popleft())
+
+    assert judged(tmp_path, fill).kind == "leak_undecided"
+
+
+def test_a_filling_shuffle_buffer_is_undecided(tmp_path):
+    def fill(trace, _):
+        with trace.span("Iterator::Root::Shuffle"):
+            trace.allocate(4096)
+
+    assert judged(tmp_path, fill).kind == "leak_undecided"
+
+
+def test_lost_frees_are_not_a_leak(tmp_path):
+    found = judged(
+        tmp_path, lambda trace, step: trace.free(trace.tensor("op", [1024], chunk=4096 + 256 * step), lost=True)
+    )
+    assert (found.kind, "lost events" in found.evidence) == ("leak_undecided", True)
+
+
+def test_too_few_steps_and_a_blind_allocator_are_undecided(tmp_path):
+    assert judged(tmp_path / "short", lambda trace, _: trace.tensor("kept", [9]), steps=3).kind == "leak_undecided"
+    assert judged(tmp_path / "blind", lambda *_: None, allocator="mklcpu").kind == "leak_undecided"
+
+
+def test_a_tiny_leak_has_a_low_severity(tmp_path):
+    found = judged(tmp_path, lambda trace, _: trace.tensor("Mean", []))
+    assert (found.kind, found.severity, found.bytes_per_step) == ("leak", "info", 4)
+
+
+def test_kept_copies_of_an_array_point_to_reference_cycles(tmp_path):
+    def convert(trace, _):
+        with trace.span("tf.constant"):
+            trace.allocate(MIB)
+
+    assert "reference cycles" in judged(tmp_path, convert, steps=4).advice
+
+
+def test_recordings():
+    (leak,) = verdicts(FIXTURES / "leak").itertuples()
+    assert (leak.kind, leak.layer, leak.shape, leak.bytes_per_step) == ("leak", "encoder", "[128,1024]", 524_288)
+    assert verdicts(FIXTURES / "clean")["kind"].tolist() == ["no_leak"]
+    assert verdicts(FIXTURES / "no_events")["kind"].tolist() == ["leak_undecided"]
+    (retracing,) = verdicts(FIXTURES / "retrace").itertuples()
+    assert (retracing.kind, retracing.op_name, "8 times" in retracing.title) == ("retracing", "scaled", True)

@@ -1,0 +1,60 @@
+"""Peaks made of intermediates, and peaks at other batch sizes."""
+
+import pytest
+from builder import MIB, TraceBuilder
+from conftest import FIXTURES
+
+import profan
+
+
+def findings(logdir, kind):
+    found = profan.load(logdir).findings()
+    return list(found[found["kind"] == kind].itertuples())
+
+
+def test_an_eager_initializer_holds_three_copies():
+    (found,) = findings(FIXTURES / "init", "transient_peak")
+    assert found.saving_bytes == pytest.approx(32 * MIB, rel=0.01)
+    assert [found.evidence.index(op) for op in ("Random", "`Mul`", "`AddV2`")] == sorted(
+        found.evidence.index(op) for op in ("Random", "`Mul`", "`AddV2`")
+    )
+    assert "constant_folding" in found.advice
+
+
+def test_constant_folding_still_holds_two():
+    (found,) = findings(FIXTURES / "init_folded", "transient_peak")
+    assert found.saving_bytes == pytest.approx(16 * MIB, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["clean", "leak", "keras2", "keras3", "xla", "batch/cnn-16", "batch/attention-16"])
+def test_ordinary_training_is_not_transient(name):
+    assert not findings(FIXTURES / name, "transient_peak")
+
+
+@pytest.mark.parametrize(("model", "batch_size"), [("mlp", 1024), ("cnn", 16), ("attention", 16)])
+def test_the_projection_to_four_times_the_batch_is_within_a_tenth(model, batch_size):
+    small, large = (profan.load(FIXTURES / f"batch/{model}-{size}") for size in (batch_size, 4 * batch_size))
+    (row,) = small.projected_peak(batch_size=4 * batch_size).itertuples()
+    assert row.recorded_batch_size == batch_size
+    assert row.projected_peak_bytes == pytest.approx(large.allocators()["peak_bytes"][0], rel=0.1)
+    assert small.projected_peak(batch_size)["projected_peak_bytes"][0] == row.steady_peak_bytes
+
+
+def test_the_largest_batch_fits_and_the_next_does_not(tmp_path, cli):
+    trace = TraceBuilder(capacity=100 * MIB, before=10 * MIB)
+    for batch in (32, 8):  # an epoch's last batch is smaller
+        activations = [trace.tensor(f"net/dense_{width}/MatMul", [batch, width]) for width in (1024, 2048)]
+        trace.free(trace.tensor("gradient_tape/net/dense_2048/MatMul_1", [1024, 2048]), *activations)
+    profile = profan.load(trace.write(tmp_path))
+    (row,) = profile.projected_peak(64).itertuples()
+    assert (row.fixed_bytes, row.bytes_per_example) == (18 * MIB, 12_288)
+    fits, overflows = (profile.projected_peak(row.max_batch_size + n)["projected_peak_bytes"][0] for n in (0, 1))
+    assert fits <= 100 * MIB < overflows
+    assert f"{row.max_batch_size:,}" in findings(tmp_path, "batch_headroom")[0].title
+    assert "18.8 MiB" in cli("summary", tmp_path, "--batch-size", 64).out
+
+
+@pytest.mark.parametrize("name", ["init", "xla"])
+def test_nothing_is_projected_without_an_evident_batch(name):
+    assert profan.load(FIXTURES / name).projected_peak(8)["projected_peak_bytes"].isna().all()
+    assert not findings(FIXTURES / name, "batch_headroom")
