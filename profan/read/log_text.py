@@ -30,8 +30,8 @@ _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x08\ufeff]")
 _JSON_ESCAPE = re.compile(r"\\(?:u00[0-9a-fA-F]{2}|[\\\"/nrtb])")
 _ESCAPED = {"n": "\n", "r": "\n", "t": " ", "b": ""}
 _WINDOWS_PATH = re.compile(r"(?<![A-Za-z])[A-Za-z]:\\[^\\n]|\"[A-Za-z]:\\n")
-_LOG_PREFIX = re.compile(r"\.cc:\d+\]|\d:\d\d\.\d{6}")
-_ENDS_WITH_A_SPACE = ("Stats:", "State:", "by size:", "by op")
+_NEW_LINE_START = re.compile(r"^\s|^Traceback|\.cc:\d+\]|\d:\d\d\.\d{6}")
+_WHOLE_LINE_ENDS = ("Stats:", "State:", "by size:", "by op", "*", "_")
 _NUMBER_AND_UNIT = re.compile(r"(\d+)(?:\.(\d+))?([KMGTP]?)")
 
 
@@ -54,7 +54,7 @@ def parse_size(text: str) -> Size:
 
 def _clean_lines(chunks: Iterable[bytes]) -> Iterator[str]:
     for block in _near_landmarks(_blocks(_as_utf8(chunks))):
-        text = block.decode(errors="replace").replace("\xa0", " ").replace("\r", "\n")
+        text = block.decode(errors="replace").replace("\r", "\n")
         if "\\" in text:
             text = "\n".join(map(_unescaped, text.split("\n")))
         yield from filter(None, _TERMINAL_CODE.sub("", text).split("\n"))
@@ -94,7 +94,7 @@ def _blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _near_landmarks(blocks: Iterable[bytes]) -> Iterator[bytes]:
     held, follows_landmark = b"", False
-    for block in blocks:
+    for block in map(_with_plain_spaces, blocks):
         if any(landmark in block for landmark in _LANDMARKS):
             yield from (held, block)
             held, follows_landmark = b"", True
@@ -105,15 +105,20 @@ def _near_landmarks(blocks: Iterable[bytes]) -> Iterator[bytes]:
             held = block
 
 
+def _with_plain_spaces(block: bytes) -> bytes:
+    """Text that is copied from a web page has no-break spaces."""
+    return block if block.isascii() else block.replace(b"\xc2\xa0", b" ")
+
+
 def _unwrapped(lines: Iterable[str]) -> Iterator[str]:
     """PowerShell wraps standard error at the console's width, and leaves the space where it broke a line."""
     held = ""
     for line in lines:
-        if held and (_LOG_PREFIX.search(line) or len(held) > MAX_LINE_BYTES):
+        if held and (_NEW_LINE_START.search(line) or len(held) > MAX_LINE_BYTES):
             yield held
             held = ""
         line, held = held + line, ""
-        if line.endswith(" ") and "bfc_allocator.cc" in line and not line.rstrip().endswith(_ENDS_WITH_A_SPACE):
+        if line.endswith(" ") and "bfc_allocator.cc" in line and not line.rstrip().endswith(_WHOLE_LINE_ENDS):
             held = line
         else:
             yield line

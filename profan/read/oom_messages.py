@@ -35,7 +35,8 @@ _TPU_RUNTIME = re.compile(rf"Attempting to (?:allocate|reserve) (?P<size>{SIZE})
 _TPU_FREE = re.compile(rf"That was not possible\. There are (?P<free>{SIZE}) free")
 _TPU_GAP = re.compile(rf"largest contiguous region of free memory is (?P<gap>{SIZE})|(?P<reservable>{SIZE}) reservable")
 _WITHOUT_FIGURES = re.compile(
-    r"Dst tensor is not initialized|failed to allocate memory(?: \[Op:|\s*$)|(?:xhausted\w{0,5}|XHAUSTED): +Out of memory"
+    r"Dst tensor is not initialized|failed to allocate memory(?: \[Op:|\s*$)"
+    r"|(?:xhausted\w{0,5}|XHAUSTED): +Out of memory"
 )
 
 
