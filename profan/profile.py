@@ -2,25 +2,27 @@
 
 import numbers
 import os
+import sys
 import tempfile
 import webbrowser
 from collections.abc import Sequence
 from functools import partial
+from html import escape
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import pandas as pd
 
 from profan.analysis import compare as comparing
 from profan.analysis import digest, projection, tables
-from profan.errors import UsageError
+from profan.errors import ProfanError, UsageError
 from profan.model import tables as schemas
 from profan.model.comparison import Comparison
 from profan.model.report import Digest, Report
 from profan.model.text import printable
 from profan.read.discovery import HostFiles
 from profan.read.selection import Selection, find_captures, listing, select
-from profan.render import html, output
+from profan.render import html, output, summary
 from profan.workers import Outcome, Task, Workers
 
 T = TypeVar("T")
@@ -145,13 +147,33 @@ class Profile:
         return page
 
     def show(self) -> None:
-        """Open the report in a browser."""
+        """Show the report: below the cell in a notebook, and in a browser elsewhere."""
+        if _is_in_notebook():
+            sys.modules["IPython.display"].display(
+                {"text/html": html.framed(self.to_html()), "text/plain": repr(self)}, raw=True
+            )
+            return
         path = Path(tempfile.mkdtemp(prefix="profan-")) / "profan-report.html"
         self.to_html(path)
-        webbrowser.open(path.as_uri())
+        if not webbrowser.open(path.as_uri()):
+            print(f"No browser could be opened. The report is {path}", file=sys.stderr)
 
     def __repr__(self) -> str:
-        return f"<Profile of run {printable(self._selection.run)}>"
+        """With the summary once the files are read. A debugger's glance must not start a long read."""
+        name = f"<Profile of run {printable(self._selection.run)}>"
+        return f"{name}\n{self._summary()}" if len(self._outcomes) == len(self._selection.hosts) else name
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self._summary())
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space:pre-wrap">{escape(self._summary())}</pre>'
+
+    def _summary(self) -> str:
+        try:
+            return summary.summary(self._report()).rstrip()
+        except ProfanError as error:
+            return printable(str(error))
 
     def _check_output(self, path: PathLike) -> None:
         inputs = [file.path for host in self._selection.hosts for file in host.files]
@@ -196,6 +218,11 @@ def _results(outcomes: list[Outcome[T]]) -> list[T]:
     if len(errors) == len(outcomes):
         raise errors[0]
     return [outcome.result for outcome in outcomes]
+
+
+def _is_in_notebook() -> bool:
+    """IPython in a terminal has no kernel, and cannot show HTML."""
+    return "IPython.display" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 def _is_whole(value: object) -> bool:

@@ -4,15 +4,16 @@ from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from profan.analysis import findings, tables
+from profan.analysis import findings, overview, tables
+from profan.analysis.address_map import address_maps
 from profan.analysis.host import Host
 from profan.analysis.origins import ORIGINS
 from profan.analysis.process import process
 from profan.analysis.verdict import verdict
-from profan.analysis.views import allocator_view
+from profan.analysis.views import allocator_views
 from profan.model.comparison import Comparison
 from profan.model.report import Digest, Report
-from profan.model.tables import concat
+from profan.model.tables import concat, to_rows
 
 _TABLES: dict[str, Callable[[Host], pd.DataFrame]] = {
     "allocators": tables.allocators,
@@ -28,7 +29,9 @@ def digest(host: Host) -> Digest:
     return Digest(
         host=host.name,
         tables={name: make(host) for name, make in _TABLES.items()},
-        views=tuple(allocator_view(account) for account in host.accounts.values()),
+        views=allocator_views(host),
+        address_maps=address_maps(host),
+        facts=dict(host.data.recording.facts) if host.data.recording else {},
     )
 
 
@@ -46,4 +49,20 @@ def of_allocator(table: pd.DataFrame, allocator: str | None) -> pd.DataFrame:
 
 def report(run: str, digests: Sequence[Digest], allocator: str | None, comparison: Comparison | None) -> Report:
     found = {name: table_of(digests, name, allocator) for name in _TABLES}
-    return Report(run, verdict(found), found, tuple(digests), ORIGINS, comparison)
+    alike = overview.alike(to_rows(found["findings"]))
+    ordered = [row for rows in alike for row in rows]
+    views = overview.ranked(
+        [view for each in digests for view in each.views if allocator in (None, view.allocator)], ordered
+    )
+    outliers = overview.outliers(views)
+    return Report(
+        run=run,
+        verdict=verdict(ordered, views, outliers, found["xla_buffers"], comparison),
+        tables=found,
+        digests=tuple(digests),
+        views=views,
+        outliers=outliers,
+        findings=alike,
+        origins=ORIGINS,
+        comparison=comparison,
+    )

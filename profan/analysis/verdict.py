@@ -1,67 +1,87 @@
 """The answer in a sentence or two, which opens the report and the summary."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from profan.model.allocators import by_importance
+from profan.analysis.overview import is_urgent
+from profan.model.comparison import Comparison
+from profan.model.report import PURPOSES, AllocatorView, Outlier, purpose
 from profan.model.tables import to_rows
 from profan.model.units import format_bytes, percent
 
-Row = dict[str, Any]
-
-_PARTS = {
-    "before_profile": "memory from before the capture (usually weights and optimizer state)",
-    "untraced": "memory that no event covers",
-    "autotune_result": "autotuning buffers",
-    "autotune_workspace": "autotuning buffers",
-    "xla_temp": "XLA's temporary arena",
-    "xla_output": "results of XLA programs",
-    "weights": "weights",
-    "optimizer state": "optimizer state",
-    "activation": "activations",
-    "gradient": "gradients",
-    "workspace": "workspaces",
-    "input": "input data",
-}
+_WORTH_NAMING, _NEARLY_ALL = 0.05, 0.99
 
 
-def verdict(tables: Mapping[str, pd.DataFrame]) -> tuple[str, ...]:
+def verdict(
+    findings: Sequence[Mapping[str, Any]],
+    views: Sequence[AllocatorView],
+    outliers: Sequence[Outlier],
+    xla_buffers: pd.DataFrame,
+    comparison: Comparison | None,
+) -> tuple[str, ...]:
     """The most important finding that calls for attention, then what the peak is made of."""
-    urgent = [row for row in to_rows(tables["findings"]) if row["severity"] != "info" and row["kind"] != "lost_events"]
-    sentences = [f"{urgent[0]['title']}."] if urgent else []
-    if allocators := [row for row in to_rows(tables["allocators"]) if row["peak_bytes"]]:
-        concerned = [row for row in allocators if urgent and _place(row) == _place(urgent[0])]
-        fullest = min(allocators, key=lambda row: (by_importance(row["allocator"])[:2], -row["peak_bytes"]))
-        sentences.append(_peak((concerned or [fullest])[0], tables))
-    elif len(tables["xla_buffers"]):
-        sentences.append(_largest_program(to_rows(tables["xla_buffers"])))
-    return tuple(sentences) or ("The input holds no figures about memory.",)
+    urgent = next(filter(is_urgent, findings), None)
+    sentences = [f"{urgent['title']}."] if urgent else []
+    if comparison:
+        # Whoever gives a baseline asks what changed, unless the run died.
+        sentences.insert(bool(urgent and urgent["severity"] == "error"), comparison.sentences[0])
+    several_hosts = len({view.host for view in views}) > 1
+    if views and views[0].peak_bytes and not views[0].failure_purposes_bytes:
+        sentences.append(_peak(views[0], several_hosts))
+    elif views and set(views[0].failure_purposes_bytes) - {"unknown"}:
+        held = views[0].failure_purposes_bytes
+        size = format_bytes(sum(held.values()))
+        shares = _shares(views[0], held, len(views[0].moments))
+        sentences.append(f"At the failure, {_name(views[0], several_hosts)} held {size}{shares}.")
+    elif len(xla_buffers) and not (urgent and urgent["severity"] == "error"):
+        sentences.append(_largest_program(xla_buffers))
+    if outliers and (excess := (outliers[0].view.peak_bytes or 0) - outliers[0].median_bytes) > 0:
+        view, usual = outliers[0]
+        subject = "That" if view is views[0] and not view.failure_purposes_bytes else _name(view, several_hosts)
+        sentences.append(f"{subject} is {percent(excess, usual)} above the median peak of {format_bytes(usual)}.")
+    return tuple(sentences) or (f"{findings[0]['title']}." if findings else "The input holds no figures about memory.",)
 
 
-def _place(row: Row) -> tuple[str, str]:
-    return row["host"], row["allocator"]
+def _name(view: AllocatorView, several_hosts: bool) -> str:
+    return f"`{view.allocator}`" + (f" of `{view.host}`" if several_hosts else "")
 
 
-def _peak(allocator: Row, tables: Mapping[str, pd.DataFrame]) -> str:
-    parts: Counter[str] = Counter()
-    for row in to_rows(tables["breakdown"][["host", "allocator", "origin", "role", "total_bytes"]]):
-        if _place(row) == _place(allocator):
-            by_role = _PARTS.get(row["role"], "other tensors")
-            is_named = row["role"] in ("weights", "optimizer state")
-            parts[by_role if is_named else _PARTS.get(row["origin"], by_role)] += row["total_bytes"]
-    peak = allocator["peak_bytes"]
-    where = f"`{allocator['allocator']}`"
-    where += f" of `{allocator['host']}`" if tables["allocators"]["host"].nunique() > 1 else ""
-    shares = [f"{percent(size, parts.total())} {part}" for part, size in parts.most_common(3) if size * 20 >= peak]
-    return f"{where} peaks at {format_bytes(peak)}" + (f": {', '.join(shares)}." if shares else ".")
+def _peak(view: AllocatorView, several_hosts: bool) -> str:
+    capacity = f" of {format_bytes(view.budget_bytes)}" if view.budget_bytes else ""
+    size = format_bytes(view.peak_bytes or 0)
+    moment = view.moments.index(view.timeline.peak) if view.timeline else 0
+    return f"{_name(view, several_hosts)} peaks at {size}{capacity}{_shares(view, view.purposes_bytes, moment)}."
 
 
-def _largest_program(buffers: list[Row]) -> str:
+def _shares(view: AllocatorView, purposes_bytes: Mapping[str, int], moment: int) -> str:
+    words = PURPOSES | {"before": f"{PURPOSES['before']} (usually weights and optimizer state)"}
+    if owner := _sole_owner_of_others(view, moment):
+        words["other"] = f"results of `{owner}`"
+    total = sum(purposes_bytes.values())
+    shares = [
+        f"{percent(size, total)} {words[name]}"
+        for name, size in list(purposes_bytes.items())[:3]
+        if size >= total * _WORTH_NAMING
+    ]
+    return f": {', '.join(shares)}" if shares else ""
+
+
+def _sole_owner_of_others(view: AllocatorView, moment: int) -> str | None:
+    """Eager ops have no role, so their name says more."""
+    held = (view.holdings.first <= moment) & (moment < view.holdings.stop)
+    sizes: Counter[str | None] = Counter()
+    for number, size in zip(view.holdings.description[held], view.holdings.total_bytes[held].tolist(), strict=True):
+        if purpose((each := view.descriptions[number]).role, each.origin) == "other":
+            sizes[each.op_name] += size
+    return next((name for name, size in sizes.items() if size >= _NEARLY_ALL * sizes.total()), None)
+
+
+def _largest_program(buffers: pd.DataFrame) -> str:
     sizes: Counter[tuple[str, str]] = Counter()
-    for row in buffers:
+    for row in to_rows(buffers[["host", "module", "size_bytes"]]):
         sizes[row["host"], row["module"]] += row["size_bytes"]
     (_, module), size_bytes = sizes.most_common(1)[0]
     return f"The largest XLA program, `{module}`, holds {format_bytes(size_bytes)} at its own peak."

@@ -1,31 +1,101 @@
-"""Reduces a host's events to what the report draws."""
+"""Reduces a host's allocators to what the report draws, at a size that does not depend on the trace's."""
+
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
-from profan.analysis.host import Account
-from profan.model.arrays import Ints
-from profan.model.report import AllocatorView
+from profan.analysis import failure_tables
+from profan.analysis.host import Account, Host
+from profan.analysis.view_moments import Catalogue, from_breakdown, held_moments, joined, listed_holdings
+from profan.analysis.view_timeline import timeline
+from profan.model.arrays import Floats, Ints
+from profan.model.report import AllocatorView, Holdings, Lifetimes, purpose
 
-_MAX_POINTS = 4000
+# For one host, whose allocators share them by their number of events.
+MAX_POINTS, MAX_ROWS, MAX_ENTRIES, MAX_LIFETIMES = 3000, 2000, 10_000, 800
+_LEAST_SHARE = 0.2
+_VISIBLE_RANGE = 1000  # between the largest buffer of a chart and the smallest that could be seen
+_SCATTER = 40503  # 2**16 over the golden ratio
 
 
-def allocator_view(account: Account) -> AllocatorView:
-    ledger = account.ledger
-    kept = np.union1d(thinned(ledger.in_use_bytes, _MAX_POINTS), [ledger.peak, account.steady_peak])
+def allocator_views(host: Host) -> tuple[AllocatorView, ...]:
+    events = sum(len(account.ledger.heap_bytes) for account in host.accounts.values())
+    views = {
+        name: _view(host, account, max(len(account.ledger.heap_bytes) / events, _LEAST_SHARE))
+        for name, account in host.accounts.items()
+    }
+    chunks = list(failure_tables.breakdown_rows(host))
+    for name in dict.fromkeys(row["allocator"] for row in chunks):
+        blank = AllocatorView(host.name, name or "unknown", (), listed_holdings([], 0, 0, Catalogue()), (), {}, {})
+        views[name] = _with_failure(views.get(name, blank), [row for row in chunks if row["allocator"] == name])
+    return tuple(views.values())
+
+
+def _view(host: Host, account: Account, share: float) -> AllocatorView:
+    ledger, catalogue = account.ledger, Catalogue()
+    line = timeline(host, account, int(MAX_POINTS * share))
+    moments, holdings = held_moments(host, account, line, catalogue, int(MAX_ROWS * share), int(MAX_ENTRIES * share))
+    lifetimes = _lifetimes(account, catalogue, int(MAX_LIFETIMES * share))
     return AllocatorView(
+        host=host.name,
         allocator=account.allocator,
-        time_ps=ledger.events.time_ps[kept].tolist(),
-        in_use_bytes=ledger.in_use_bytes[kept].tolist(),
-        event_count=len(ledger.in_use_bytes),
+        descriptions=tuple(catalogue.numbers),
+        holdings=holdings,
+        moments=tuple(moments.tolist()),
+        purposes_bytes=_purposes(catalogue, holdings, int(np.searchsorted(moments, line.peak))),
+        failure_purposes_bytes={},
+        timeline=line,
+        lifetimes=lifetimes,
+        allocation_count=len(ledger.opened),
+        peak_bytes=ledger.peak_bytes,
+        steady_peak_bytes=account.steady_peak_bytes,
+        lifetime_peak_bytes=int(ledger.events.lifetime_peak_bytes.max()),
+        budget_bytes=ledger.budget_bytes,
     )
 
 
-def thinned(levels: Ints, max_points: int) -> Ints:
-    """The highest and lowest event of each stretch, so that no spike is lost."""
-    if len(levels) <= max_points:
-        return np.arange(len(levels))
-    width = -(-2 * len(levels) // max_points)
-    stretches = np.pad(levels, (0, -len(levels) % width), mode="edge").reshape(-1, width)
-    offsets = np.arange(len(stretches)) * width
-    extremes = [offsets + stretches.argmax(axis=1), offsets + stretches.argmin(axis=1), [0, len(levels) - 1]]
-    return np.unique(np.concatenate(extremes))
+def _with_failure(view: AllocatorView, rows: list[dict[str, object]]) -> AllocatorView:
+    catalogue, moment = Catalogue(), len(view.moments)
+    for description in view.descriptions:
+        catalogue.number(description)
+    holdings = listed_holdings(from_breakdown(rows), moment, moment + 1, catalogue, MAX_ROWS // 2)
+    return replace(
+        view,
+        descriptions=tuple(catalogue.numbers),
+        holdings=joined([view.holdings, holdings]),
+        failure_purposes_bytes=_purposes(catalogue, holdings, moment),
+    )
+
+
+def _purposes(catalogue: Catalogue, holdings: Holdings, moment: int) -> dict[str, int]:
+    descriptions, held = list(catalogue.numbers), (holdings.first <= moment) & (moment < holdings.stop)
+    totals: Counter[str] = Counter()
+    for number, size in zip(holdings.description[held].tolist(), holdings.total_bytes[held].tolist(), strict=True):
+        totals[purpose(descriptions[number].role, descriptions[number].origin)] += size
+    return {name: size for name, size in totals.most_common() if size}
+
+
+def _lifetimes(account: Account, catalogue: Catalogue, count: int) -> Lifetimes:
+    """Half by size and half by size times lifetime, or else a long trace would show one op's output and no leak."""
+    ledger = account.ledger
+    chosen = np.flatnonzero(ledger.size_bytes >= ledger.size_bytes.max(initial=0) // _VISIBLE_RANGE)
+    if len(chosen) > count:
+        # Equal sizes are told apart by a scatter, so that those chosen are spread over the whole capture.
+        sizes = ledger.size_bytes[chosen].astype(np.float64) + (chosen * _SCATTER & 0xFFFF) / 0x10000
+        areas = sizes * (ledger.closed[chosen] - ledger.opened[chosen])
+        chosen = chosen[np.union1d(_largest(sizes, count // 2), _largest(areas, count // 2))]
+    closed = ledger.closed[chosen]
+    return Lifetimes(
+        description=catalogue.numbers_of(account, account.description_of[chosen]),
+        size_bytes=ledger.size_bytes[chosen],
+        opened=ledger.opened[chosen],
+        closed=closed,
+        start_ps=ledger.start_ps[chosen],
+        end_ps=ledger.end_ps[chosen],
+        survives=closed == len(ledger.heap_bytes),
+    )
+
+
+def _largest(values: Floats, count: int) -> Ints:
+    return np.argpartition(values, -count)[-count:]

@@ -1,10 +1,21 @@
 """Data goes to standard output; notes and progress go to standard error."""
 
 import os
+import shutil
 import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from profan.errors import UsageError
 from profan.model.text import printable
+
+if TYPE_CHECKING:
+    from profan.render.summary import Screen
+
+_PATIENCE_SECONDS = 0.5
+_WIDEST = 110
 
 
 def note(message: str) -> None:
@@ -23,3 +34,42 @@ def emit(data: str | bytes) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):  # `| head` has seen all that it wants
             raise UsageError(f"Standard output cannot be written ({error.strerror}). Free some space.") from None
+
+
+def screen() -> "Screen":
+    """Standard output's. A pipe gets plain text of a fixed width."""
+    from profan.render.summary import Screen
+
+    if not sys.stdout.isatty():
+        return Screen()
+    from rich.console import Console
+
+    console = Console()
+    is_capable = console.color_system not in (None, "windows") and console.encoding.startswith("utf")
+    return Screen(min(shutil.get_terminal_size().columns - 1, _WIDEST), is_capable and not console.no_color)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function of the share that is done. A bar appears on a terminal only, once there is a wait."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = label, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, refresh_per_second=4)
+    task, began = bar.add_task(label, total=1), time.monotonic()
+
+    def advance(share: float) -> None:
+        # The analysis follows the last byte, and a full bar would stop its clock.
+        bar.update(task, completed=min(share, 0.99))
+        if time.monotonic() - began >= _PATIENCE_SECONDS:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from profan.cli.console import emit, note
+from profan.cli.console import emit, note, progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +56,9 @@ def open_profile(
         profile._check_output(output)
     for line in profile._selection.notes:
         note(line)
-    findings = profile.findings()
+    with progress_bar("Reading") as profile._workers.progress:
+        findings = profile.findings()
+    profile._workers.progress = lambda _: None
     for row in findings[findings["kind"].isin(["damaged_input", "no_memory_events"])].itertuples():
         note(f"{row.title}: {row.evidence}")
     return profile

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from profan.cli import options
-from profan.cli.console import emit
+from profan.cli.console import emit, screen
 
 
 def summary(
@@ -20,6 +20,6 @@ def summary(
     from profan.render import summary as text
 
     profile = options.open_profile(paths, run, hosts, graph, jobs, scheduler)
-    emit(text.summary(profile._report(allocator)))
+    emit(text.summary(profile._report(allocator), screen()))
     if batch_size is not None:
-        emit("\n" + text.projection(profile.projected_peak(batch_size, allocator=allocator)))
+        emit("\n" + text.projection(profile.projected_peak(batch_size, allocator=allocator), screen()))

@@ -2,21 +2,117 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from profan.model.arrays import Ints, Mask
 from profan.model.comparison import Comparison
-from profan.model.origin import Origin
+from profan.model.failure import AddressMap
+from profan.model.origin import Description, Origin
+
+# What memory is for, in the verdict's words. It is the role, but for the origins that say more than a role does.
+PURPOSES = {
+    "before": "memory from before the capture",
+    "weights": "weights",
+    "optimizer": "optimizer state",
+    "input": "input data",
+    "activation": "activations",
+    "gradient": "gradients",
+    "results": "results of XLA programs",
+    "other": "other tensors",
+    "workspace": "workspaces",
+    "arena": "XLA's temporary arena",
+    "autotune": "autotuning buffers",
+    "unknown": "memory with no known owner",
+}
+_BY_ORIGIN = {
+    "before_profile": "before",
+    "autotune_result": "autotune",
+    "autotune_workspace": "autotune",
+    "xla_output": "results",
+    "xla_temp": "arena",
+    "stack": "workspace",
+    "untraced": "unknown",
+    "unattributed": "unknown",
+}
+_BY_ROLE = {"weights": "weights", "optimizer state": "optimizer"}
+
+FOLDED = "Rows too small or too many for the page, summed by role and origin. `profan table` lists each of them."
+
+
+def purpose(role: str, origin: str) -> str:
+    return _BY_ROLE.get(role) or _BY_ORIGIN.get(origin) or (role if role in PURPOSES else "other")
+
+
+class Layer(NamedTuple):
+    role: str
+    origin: str
+    level_bytes: Ints  # per point
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """An allocator's events, thinned to points. At each point the layers add up to `in_use_bytes`."""
+
+    event: Ints
+    time_ps: Ints
+    in_use_bytes: Ints
+    layers: tuple[Layer, ...]
+    event_count: int
+    peak: int  # a point
+    steady_peak: int  # a point
+    step_events: tuple[Ints, Ints]  # per step: its first event, and the one after its last
+    is_sample: bool
+
+
+class Holdings(NamedTuple):
+    """The breakdowns of many moments at once: an entry counts towards moments `first` to `stop - 1`.
+
+    The entries of one description and size make one row. Where frees were lost, a negative entry takes back
+    the allocations that the counter has no room for.
+    """
+
+    description: Ints
+    size_bytes: Ints  # of one; 0 where rows were folded into this one
+    first: Ints
+    stop: Ints
+    occurrences: Ints
+    total_bytes: Ints
+    start_ps: Ints  # the earliest; NONE where it is not known
+    end_ps: Ints  # the latest; NONE where one was not seen to end
+
+
+class Lifetimes(NamedTuple):
+    """The large allocations, in time order."""
+
+    description: Ints
+    size_bytes: Ints
+    opened: Ints
+    closed: Ints
+    start_ps: Ints
+    end_ps: Ints
+    survives: Mask
 
 
 @dataclass(frozen=True)
 class AllocatorView:
-    """An allocator's timeline, thinned to a size that a page can draw."""
+    """What the page shows of one allocator. One that is known from a failure alone has no timeline."""
 
+    host: str
     allocator: str
-    time_ps: list[int]
-    in_use_bytes: list[int]
-    event_count: int
+    descriptions: tuple[Description, ...]
+    holdings: Holdings
+    moments: tuple[int, ...]  # the timeline's point for each; a failure is one more moment, after these
+    purposes_bytes: Mapping[str, int]  # at the peak, largest first
+    failure_purposes_bytes: Mapping[str, int]
+    timeline: Timeline | None = None
+    lifetimes: Lifetimes | None = None
+    allocation_count: int = 0
+    peak_bytes: int | None = None
+    steady_peak_bytes: int | None = None
+    lifetime_peak_bytes: int | None = None
+    budget_bytes: int | None = None  # the capacity, where it is real
 
 
 @dataclass(frozen=True)
@@ -26,6 +122,13 @@ class Digest:
     host: str
     tables: Mapping[str, pd.DataFrame]  # every table that does not have a row per event
     views: tuple[AllocatorView, ...]
+    address_maps: tuple[AddressMap, ...]
+    facts: Mapping[str, str]  # of a recording: versions, the CPU's allocator, settings
+
+
+class Outlier(NamedTuple):
+    view: AllocatorView
+    median_bytes: int  # of the peaks of its kind of allocator
 
 
 @dataclass(frozen=True)
@@ -34,5 +137,8 @@ class Report:
     verdict: tuple[str, ...]  # sentences, the answer first
     tables: Mapping[str, pd.DataFrame]  # of all hosts
     digests: tuple[Digest, ...]
+    views: tuple[AllocatorView, ...]  # of all hosts, the one that the verdict speaks of first
+    outliers: tuple[Outlier, ...]
+    findings: tuple[tuple[Mapping[str, Any], ...], ...]  # rows that say the same of several places, the worst first
     origins: Mapping[str, Origin]
     comparison: Comparison | None = None  # with a baseline

@@ -1,0 +1,82 @@
+// What all charts share. plotly draws and zooms; legends and tooltips are the page's own.
+
+const cssColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+
+function axis(options) {
+  return { gridcolor: cssColour("wash"), linecolor: cssColour("line"), zeroline: false, ...options };
+}
+
+/** The horizontal scale of the timeline and the lifetimes: `at` places a time and its event on it. */
+function horizontal() {
+  const line = state.view.timeline;
+  const [unit, size] = timeUnit(line.time_ps.at(-1));
+  const isTime = state.axis === "time";
+  const at = (ps, event) => (isTime ? ps / size : event);
+  const [start, end] = [at(line.time_ps[0], 0), at(line.time_ps.at(-1), line.event_count)];
+  const margin = (end - start || 1) * 0.015;
+  const ticks = isTime ? { ticksuffix: ` ${unit}` } : { tickformat: ",d" };
+  return { at, end: end + margin, axis: axis({ ...ticks, range: [start - margin, end + margin], showgrid: false, showline: true }) };
+}
+
+function draw(chart, traces, layout) {
+  const shared = {
+    margin: { l: 64, r: 8, t: 6, b: 26 },
+    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: cssColour("muted") },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    showlegend: false,
+    hovermode: false,
+    // On a touch screen a drag must scroll the page.
+    dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
+  };
+  const config = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" };
+  return Plotly.newPlot(chart, traces, { ...shared, ...layout }, config);
+}
+
+/** Where the pointer is in the chart's own units, and how much one pixel is; null outside the plot. */
+function pointerAt(chart, event) {
+  const box = chart.querySelector('.nsewdrag[data-subplot="xy"]')?.getBoundingClientRect();
+  if (!box) return null;
+  const [across, up] = [(event.clientX - box.left) / box.width, (box.bottom - event.clientY) / box.height];
+  if (across < 0 || across > 1 || up < 0 || up > 1) return null;
+  const [[left, right], [bottom, top]] = [chart.layout.xaxis.range, chart.layout.yaxis.range];
+  return {
+    x: left + across * (right - left),
+    y: bottom + up * (top - bottom),
+    pixelX: (right - left) / box.width,
+    pixelY: (top - bottom) / box.height,
+  };
+}
+
+/** `describe` gives the tooltip's content for a place, or nothing. */
+function onPointer(chart, describe, choose) {
+  chart.onmousemove = (event) => {
+    const place = pointerAt(chart, event);
+    const content = place && describe(place);
+    content ? showTip(event, ...content) : hideTip();
+  };
+  chart.onmouseleave = hideTip;
+  chart.onclick = (event) => {
+    const place = pointerAt(chart, event);
+    if (place) choose?.(place);
+  };
+}
+
+/** Series of `{colour, values}` as areas, each on top of the last. */
+function stackedAreas(x, series, unitBytes, shape) {
+  let tops = x.map(() => 0);
+  return series.map(({ colour, values }, place) => {
+    tops = tops.map((top, point) => top + values[point] / unitBytes);
+    const line = { width: 0, shape, simplify: false };
+    return { x, y: tops, mode: "lines", line, fill: place ? "tonexty" : "tozeroy", fillcolor: cssColour(colour) };
+  });
+}
+
+const seriesLegend = (series, point) =>
+  series.filter(({ values }) => values[point]).map(({ colour, label, values }) => legendItem(colour, label, formatBytes(values[point])));
+
+const tipLegend = (series, point) => element("ul", { class: "legend" }, seriesLegend(series, point).reverse());
+
+function nearest(values, wanted) {
+  return values.reduce((best, value, place) => (Math.abs(value - wanted) < Math.abs(values[best] - wanted) ? place : best), 0);
+}

@@ -1,0 +1,58 @@
+// Growth: an allocator from step to step, and the whole process over the run.
+
+function drawSteps() {
+  const steps = state.view.stepRows, x = steps.map(({ step }) => step);
+  const series = [
+    { colour: "activation", label: "peak", values: steps.map((step) => step.peak_bytes) },
+    { colour: "wine", label: "at the step's end", values: steps.map((step) => step.end_bytes) },
+  ];
+  const changes = steps.map((step, place) => (place ? (step.end_bytes - steps[place - 1].end_bytes) / (x[place] - x[place - 1]) : 0));
+  const stepAxis = () => axis({ showgrid: false, showline: true, range: [-0.6, x.at(-1) + 0.6], dtick: x.length <= 8 ? 1 : undefined });
+
+  const [unit, unitBytes] = byteUnit(largest(series[0].values));
+  const mode = steps.length <= 60 ? "lines+markers" : "lines";
+  const lines = series.map(({ colour, values }) => ({ x, y: values.map((size) => size / unitBytes), mode, line: { color: cssColour(colour) } }));
+  draw($("#steps-chart"), lines, { xaxis: stepAxis(), yaxis: axis({ rangemode: "tozero", ticksuffix: ` ${unit} ` }) });
+
+  const most = largest(changes.map(Math.abs)), [changeUnit, changeBytes] = byteUnit(most);
+  const bars = { type: "bar", x, y: changes.map((size) => size / changeBytes), marker: { color: changes.map((size) => cssColour(size > 0 ? "wine" : "teal")) } };
+  draw($("#growth-chart"), [bars], {
+    xaxis: stepAxis(),
+    yaxis: axis({ ticksuffix: ` ${changeUnit} `, zeroline: true, zerolinecolor: cssColour("line"), showticklabels: most > 0 }),
+    annotations: most ? [] : [{ text: "Every step ends with the same memory in use.", xref: "paper", yref: "paper", x: 0.5, y: 0.62, showarrow: false }],
+  });
+
+  const describe = (pointer) => {
+    const place = nearest(x, pointer.x);
+    return [element("b", {}, stepName(steps[place])), place > 0 && `: ${signedBytes(Math.round(changes[place]))}`, tipLegend(series.toReversed(), place)];
+  };
+  for (const chart of [$("#steps-chart"), $("#growth-chart")]) onPointer(chart, describe);
+  $("#steps-legend").replaceChildren(...series.map(({ colour, label }) => legendItem(colour, label)));
+  const { count } = state.view.steps, [first, last] = [steps[0].end_bytes, steps.at(-1).end_bytes];
+  $("#steps-note").textContent = `${counted(count, "step")}. In use after the first: ${formatBytes(first)}; after the last: ${formatBytes(last)}.` +
+    (steps.length < count ? ` Thinned to ${whole(steps.length)} evenly spaced steps, with the highest; each bar is a mean per step.` : "");
+}
+
+const RSS_COLOURS = ["before", "gradient", "activation", "other", "workspace"];
+
+function drawProcess(card) {
+  const samples = DATA.processes[card.dataset.process], chart = card.querySelector(".chart");
+  const times = samples.time_ps.map((ps) => ps - samples.time_ps[0]);
+  const [timeName, timePs] = timeUnit(times.at(-1)), [unit, unitBytes] = byteUnit(largest(samples.rss_bytes));
+  const x = times.map((ps) => ps / timePs);
+  const series = Object.entries(DATA.rssParts)
+    .map(([name, label], place) => ({ colour: RSS_COLOURS[place] ?? "unknown", label, values: samples[name] }))
+    .filter(({ values }) => values.some(Boolean));
+  const shade = { x, y: samples.is_tracing, yaxis: "y2", mode: "lines", line: { width: 0, shape: "hv" }, fill: "tozeroy", fillcolor: `${cssColour("muted")}22` };
+  draw(chart, [...stackedAreas(x, series, unitBytes, "linear"), shade], {
+    xaxis: axis({ ticksuffix: ` ${timeName}`, showgrid: false, showline: true }),
+    yaxis: axis({ rangemode: "tozero", ticksuffix: ` ${unit} ` }),
+    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+  });
+  onPointer(chart, (pointer) => {
+    const point = nearest(x, pointer.x);
+    const when = ` at ${formatTime(times[point], 4)}, step ${whole(samples.step[point])}`;
+    return [element("b", {}, `RSS ${formatBytes(samples.rss_bytes[point])}`), when, tipLegend(series, point)];
+  });
+  card.querySelector(".legend").replaceChildren(...series.map(({ colour, label }) => legendItem(colour, label)));
+}

@@ -1,0 +1,88 @@
+// The page's data, what the reader has chosen, and the rows that follow from both.
+
+const DATA = JSON.parse($("#data").textContent);
+const state = { view: null, moment: 0, stack: "purpose", axis: "time" };
+
+// Each list is in stacking order: what lasts at the bottom, what flickers on top.
+const COLOURS = {
+  purpose: Object.fromEntries(Object.keys(DATA.purposes).map((name) => [name, name])),
+  role: {
+    weights: "weights", "optimizer state": "optimizer", other: "other", input: "input", activation: "activation",
+    gradient: "gradient", workspace: "workspace",
+  },
+  origin: {
+    before_profile: "before", untraced: "unknown", unattributed: "unknown", stack: "olive", constant: "weights",
+    function_setup: "optimizer", constant_folding: "optimizer", input_pipeline: "input", host_conversion: "teal",
+    device_transfer: "gradient", tensor: "activation", xla_output: "results", generated_kernel_output: "other",
+    xla_temp: "arena", kernel_scratch: "olive", workspace: "workspace", autotune_result: "wine",
+    autotune_workspace: "autotune",
+  },
+};
+
+const colourOf = (item, by = state.stack) => COLOURS[by][item[by]] ?? "unknown";
+const labelOf = (item) => (state.stack === "purpose" ? DATA.purposes[item.purpose] : item[state.stack]);
+const stackPlace = (item) => Object.keys(COLOURS[state.stack]).indexOf(item[state.stack]);
+
+/** Columns of equal length as row objects. */
+function records(columns) {
+  const entries = Object.entries(columns).filter(([, values]) => Array.isArray(values));
+  return entries[0][1].map((_, row) => Object.fromEntries(entries.map(([name, values]) => [name, values[row]])));
+}
+
+function unpacked(view) {
+  if (view.descriptions) return view;
+  const texts = Object.entries(view.text_columns).map(([name, codes]) => [name, codes.map((code) => view.texts[code])]);
+  view.descriptions = records({ ...Object.fromEntries(texts), ...view.value_columns });
+  for (const each of view.descriptions) {
+    each.is_flagged = each.invalid_dtype || each.missing_region || each.unknown_shape;
+    each.is_folded = DATA.folded.startsWith(each.evidence.slice(0, -1));
+  }
+  view.entries = records(view.holdings);
+  view.stepRows = view.steps ? records(view.steps) : [];
+  return view;
+}
+
+const failureMoment = () => (state.view.has_failure ? state.view.moments.length : -1);
+const peakMoment = () => state.view.moments.indexOf(state.view.timeline?.peak);
+
+/** The chosen moment's point on the timeline. A failure has none. */
+const chosenPoint = () => state.view.moments[state.moment];
+
+function rowsAt(moment) {
+  const { entries, descriptions, host, allocator } = state.view;
+  const rows = new Map();
+  for (const entry of entries) {
+    if (moment < entry.first || moment >= entry.stop) continue;
+    const key = `${entry.description} ${entry.size_bytes}`;
+    if (!rows.has(key)) {
+      const description = descriptions[entry.description];
+      const allocation_bytes = description.is_folded ? null : entry.size_bytes;
+      const { start_ps, end_ps } = entry;
+      rows.set(key, { key, host, allocator, ...description, allocation_bytes, start_ps, end_ps, occurrences: 0, total_bytes: 0 });
+    }
+    const row = rows.get(key);
+    row.occurrences += entry.occurrences;
+    row.total_bytes += entry.total_bytes;
+    row.start_ps = Math.min(row.start_ps, entry.start_ps);
+    row.end_ps = row.end_ps < 0 || entry.end_ps < 0 ? -1 : Math.max(row.end_ps, entry.end_ps);
+  }
+  return [...rows.values()].filter((row) => row.occurrences > 0);
+}
+
+const UNNAMED = { before_profile: "before the capture", untraced: "untraced", stack: "stack", unattributed: "no op in the dump" };
+
+/** The recorded name, or else the best there is. */
+const nameOf = (row) =>
+  row.is_folded ? "(smaller rows)" : (row.op_name ?? row.graph_op ?? `(${UNNAMED[row.origin] ?? row.origin})`);
+
+const stepAt = (ps) => state.view.stepRows.find((step) => step.start_ps <= ps && ps <= step.end_ps);
+const stepName = (step) => `step ${step.step} (${step.label})`;
+
+function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    groups.has(key) ? groups.get(key).push(item) : groups.set(key, [item]);
+  }
+  return groups;
+}

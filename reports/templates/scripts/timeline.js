@@ -1,0 +1,145 @@
+// The stacked timeline, which chooses the moment that the breakdown shows.
+
+const timeline = { x: [], series: [], home: null };
+const SNAP_PIXELS = 3;
+
+function timelineSeries(line) {
+  const layers = [...line.layers].sort((one, other) => stackPlace(one) - stackPlace(other));
+  return [...grouped(layers, (layer) => layer[state.stack]).values()].map((members) => ({
+    colour: colourOf(members[0]),
+    label: labelOf(members[0]),
+    values: line.event.map((_, point) => sum(members.map((layer) => layer.level_bytes[point]))),
+  }));
+}
+
+function stepStrip(at) {
+  const steps = state.view.stepRows;
+  const [starts, ends] = [steps.map((step) => at(step.start_ps, step.first_event)), steps.map((step) => at(step.end_ps, step.stop_event))];
+  const prefix = steps.length <= 12 ? "step " : "";
+  return {
+    type: "bar", yaxis: "y2", offset: 0, x: starts, y: steps.map(() => 1),
+    width: ends.map((end, place) => end - starts[place]),
+    marker: { color: cssColour("line"), line: { color: cssColour("card"), width: steps.length <= 200 ? 1 : 0 } },
+    text: steps.length <= 100 ? steps.map((step) => prefix + step.step) : undefined,
+    textposition: "inside", insidetextanchor: "middle", textangle: 0, textfont: { size: 11, color: cssColour("ink") },
+  };
+}
+
+function drawTimeline({ keepZoom = false } = {}) {
+  const chart = $("#timeline-chart"), { view } = state, line = view.timeline;
+  const scale = horizontal();
+  const peakBytes = line.in_use_bytes[line.peak];
+  const [unit, unitBytes] = byteUnit(peakBytes);
+  timeline.x = line.time_ps.map((ps, point) => scale.at(ps, line.event[point]));
+  timeline.series = timelineSeries(line);
+
+  const ink = cssColour("ink");
+  const peakX = timeline.x[line.peak], peakIsLeft = peakX < (timeline.x[0] + scale.end) / 2;
+  const label = (text, size, options) => ({
+    text: `${text} ${formatBytes(size)}`, y: size / unitBytes, yanchor: "bottom", showarrow: false, font: { color: ink }, ...options,
+  });
+  const levels = [];
+  if (view.steady_peak_bytes && view.steady_peak_bytes < peakBytes) levels.push(["Steady peak", view.steady_peak_bytes]);
+  if (view.budget_bytes && view.budget_bytes < 1.5 * peakBytes) levels.push(["Capacity", view.budget_bytes]);
+  const top = (largest([peakBytes, 1, ...levels.map(([, size]) => size)]) * 1.1) / unitBytes;
+  const side = peakIsLeft ? { x: 1, xanchor: "right" } : { x: 0, xanchor: "left" };
+
+  // The last level is held to the edge, or it would have no width.
+  const x = [...timeline.x, scale.end];
+  const held = timeline.series.map(({ colour, values }) => ({ colour, values: [...values, values.at(-1)] }));
+  const areas = stackedAreas(x, held, unitBytes, "hv");
+  // The outline shows spikes that are narrower than a pixel.
+  const outline = { x, y: areas.at(-1)?.y ?? [], mode: "lines", line: { width: 0.6, shape: "hv", color: cssColour("muted"), simplify: false } };
+  const peak = { x: [peakX], y: [peakBytes / unitBytes], mode: "markers", marker: { size: 8, color: ink } };
+  const hasSteps = view.stepRows.length > 0;
+  const zoom = keepZoom && { "xaxis.range": [...chart.layout.xaxis.range], "yaxis.range": [...chart.layout.yaxis.range] };
+  timeline.home = { "xaxis.range": [...scale.axis.range], "yaxis.range": [0, top] };
+  draw(chart, [...areas, outline, peak, ...(hasSteps ? [stepStrip(scale.at)] : [])], {
+    xaxis: scale.axis,
+    yaxis: axis({ range: [0, top], ticksuffix: ` ${unit} `, domain: [0, hasSteps ? 0.92 : 1] }),
+    yaxis2: { domain: [0.935, 1], range: [0, 1], visible: false, fixedrange: true },
+    uniformtext: { mode: "hide", minsize: 10 },
+    shapes: [
+      { type: "line", yref: "y domain", y0: 0, y1: 1, ...cursor(), line: { color: ink, width: 1, dash: "dot" } },
+      ...levels.map(([, size]) => ({
+        type: "line", xref: "paper", x0: 0, x1: 1, y0: size / unitBytes, y1: size / unitBytes, line: { color: ink, width: 1, dash: "dash" },
+      })),
+    ],
+    annotations: [
+      label("Peak", peakBytes, { x: peakX, xanchor: peakIsLeft ? "left" : "right", xshift: peakIsLeft ? 5 : -5 }),
+      ...levels.map(([name, size]) => label(name, size, { xref: "paper", bgcolor: cssColour("card"), yshift: 1, ...side })),
+    ],
+  });
+  if (zoom) Plotly.relayout(chart, zoom);
+  onPointer(chart, (place) => describePoint(pointAt(place)), (place) => chooseMoment(momentNear(pointAt(place))));
+  $("#thinned").textContent = thinningNote(line, view.moments.length);
+  drawTimelineLegend();
+}
+
+function thinningNote(line, momentCount) {
+  const points = line.event.length;
+  return [
+    line.is_sample && "This file holds only a sample of the events, so the timeline is a sketch; the peak is exact.",
+    points < line.event_count && `Thinned from ${whole(line.event_count)} events to ${whole(points)} points, keeping the highest and lowest of every stretch.`,
+    momentCount < line.event_count && `The page holds the breakdown at ${counted(momentCount, "moment")}, and a click goes to the nearest.`,
+  ].filter(Boolean).join(" ");
+}
+
+function cursor() {
+  const x = timeline.x[chosenPoint()];
+  return { x0: x ?? 0, x1: x ?? 0, visible: x !== undefined };
+}
+
+function moveCursor() {
+  Plotly.relayout($("#timeline-chart"), Object.fromEntries(Object.entries(cursor()).map(([name, value]) => [`shapes[0].${name}`, value])));
+  drawTimelineLegend();
+}
+
+function drawTimelineLegend() {
+  const point = chosenPoint();
+  const items = timeline.series.map(({ colour, label, values }) => legendItem(colour, label, values[point] ? formatBytes(values[point]) : null));
+  $("#timeline-legend").replaceChildren(...items);
+}
+
+/** The level under the pointer, or a spike right beside it, which no hand could hit exactly. */
+function pointAt({ x, pixelX }) {
+  const levels = state.view.timeline.in_use_bytes, reach = SNAP_PIXELS * pixelX;
+  let best = Math.max(timeline.x.findLastIndex((value) => value <= x), 0);
+  timeline.x.forEach((value, point) => {
+    if (Math.abs(value - x) <= reach && levels[point] > levels[best]) best = point;
+  });
+  const { peak } = state.view.timeline;
+  return Math.abs(timeline.x[peak] - x) <= reach ? peak : best;
+}
+
+function momentNear(point) {
+  const { moments } = state.view;
+  return moments.includes(point) ? moments.indexOf(point) : nearest(moments.map((each) => timeline.x[each]), timeline.x[point]);
+}
+
+function describePoint(point) {
+  const line = state.view.timeline, step = stepAt(line.time_ps[point]);
+  const when = ` at ${formatTime(line.time_ps[point])}${step ? `, ${stepName(step)}` : ""}`;
+  return [element("b", {}, formatBytes(line.in_use_bytes[point])), when, tipLegend(timeline.series, point)];
+}
+
+/** Around the chosen moment; a factor of 0 shows everything. */
+function zoomTimeline(factor) {
+  const chart = $("#timeline-chart"), [left, right] = chart.layout.xaxis.range, [start, end] = timeline.home["xaxis.range"];
+  const width = (right - left) * factor;
+  if (!width || width >= end - start) return Plotly.relayout(chart, structuredClone(timeline.home));
+  const from = Math.min(Math.max((timeline.x[chosenPoint()] ?? (left + right) / 2) - width / 2, start), end - width);
+  return Plotly.relayout(chart, { "xaxis.range": [from, from + width] });
+}
+
+function onTimelineKey(event) {
+  const last = state.view.moments.length - 1, stride = event.shiftKey ? 10 : 1;
+  const go = (moment) => () => chooseMoment(Math.min(Math.max(moment, 0), last));
+  const action = {
+    ArrowLeft: go(state.moment - stride), ArrowRight: go(state.moment + stride), Home: go(0), End: go(last), p: go(peakMoment()),
+    "+": () => zoomTimeline(0.5), "=": () => zoomTimeline(0.5), "-": () => zoomTimeline(2), 0: () => zoomTimeline(0),
+  }[event.key];
+  if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.preventDefault();
+  action();
+}
