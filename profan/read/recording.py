@@ -127,10 +127,10 @@ def _checked(kind: Any, value: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if type(None) in arguments:
         return None if value is None else _checked(arguments[0], value)
-    if not isinstance(value, list if origin is tuple else dict):
-        raise TypeError(kind)
-    if origin is tuple:
+    if origin is tuple and isinstance(value, list):
         return tuple(_checked(arguments[0], item) for item in value)
+    if origin is tuple or not isinstance(value, dict):
+        raise TypeError(kind)
     if origin is Mapping:
         return {key: _checked(arguments[1], item) for key, item in value.items()}
     return kind(**{each.name: _checked(each.type, value[each.name]) for each in fields(kind) if each.name in value})

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from profan.analysis.ledger import Ledger, Moment
+from profan.analysis.origins.variables import variable_rows
 from profan.model.origin import Description, Origin
+from profan.model.recording import Recording
 from profan.model.units import exact_bytes
 
 _TENSORBOARD_ROW = (
@@ -14,7 +16,7 @@ REMAINDERS = (
     Origin(
         "before_profile",
         "Memory that was allocated before the capture began, usually weights and optimizer state.",
-        "Normal. `profan record` breaks it down by variable.",
+        "Normal. `profan record --steps 2:10` breaks it down by variable.",
     ),
     Origin("stack", "Memory that the runtime has reserved as a program's stack.", "Normal, nothing to do."),
     Origin(
@@ -26,13 +28,13 @@ REMAINDERS = (
 )
 
 
-def remainders(ledger: Ledger, moment: Moment) -> Iterator[tuple[Description, int]]:
+def remainders(ledger: Ledger, moment: Moment, recording: Recording | None) -> Iterator[tuple[Description, int]]:
     """Each row's description and size."""
-    if size := moment.before_profile_bytes:
-        evidence = (
-            f"{exact_bytes(size)} was allocated before the capture began, as weights and optimizer state are; "
-            f"{_TENSORBOARD_ROW}."
-        )
+    named = list(variable_rows(ledger, moment, recording.variables)) if recording else []
+    yield from named
+    if size := moment.before_profile_bytes - sum(size for _, size in named):
+        what = "and no known variable accounts for it" if named else "as weights and optimizer state are"
+        evidence = f"{exact_bytes(size)} was allocated before the capture began, {what}; {_TENSORBOARD_ROW}."
         yield Description(origin="before_profile", confidence="certain", evidence=evidence), size
     if size := moment.untraced_bytes:
         cause = (

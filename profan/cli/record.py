@@ -1,0 +1,75 @@
+import os
+import re
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from profan.cli.console import note
+from profan.errors import ProfanError, UsageError
+
+# Whatever follows the script or the module is its own, even `-o` or `--help`.
+CONTEXT_SETTINGS = {"allow_interspersed_args": False}
+
+_SIGNAL_STATUS = 128  # plus the signal's number, as a shell reports it
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARGS...]", help="As you would give it to python.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="LOGDIR", help="Where to record.")] = "logs",
+    is_module: Annotated[bool, typer.Option("-m", help="SCRIPT is a module's name, as in `python -m`.")] = False,
+    steps: Annotated[
+        str, typer.Option(metavar="FIRST:LAST", help="The steps to trace. Step 0 includes the set-up.")
+    ] = "0:10",
+    allocator: Annotated[
+        str,
+        typer.Option(
+            metavar="auto|bfc|native",
+            help="The CPU's allocator. bfc sees every tensor, native leaves malloc's effects visible, and auto "
+            "takes bfc unless there is an accelerator.",
+        ),
+    ] = "auto",
+    tracemalloc: Annotated[
+        bool, typer.Option("--tracemalloc", help="Find the Python lines that allocate. Slows eager code down.")
+    ] = False,
+) -> None:
+    """Run a script, and record what its memory does.
+
+    The summary goes to standard error, and the exit status is the script's.
+    """
+    from profan.recorder import launch, options
+    from profan.recorder.journal import Journal
+
+    chosen = options.checked(output, _step_range(steps), allocator, tracemalloc)
+    if not (is_module or command[0] == "-" or os.path.exists(command[0])):
+        hint = " Leave out `python`." if command[0].startswith("python") else " For a module, use -m."
+        raise UsageError(f"{command[0]}: no such script.{hint}")
+    try:
+        journal = Journal.create(chosen.logdir)
+    except OSError as error:
+        raise UsageError(f"{output}: cannot be written ({error.strerror}). Choose another folder with -o.") from None
+    status = launch.run(chosen, journal, ["-m", *command] if is_module else command)
+    if status < 0:
+        note(f"profan: the script was ended by signal {-status} ({signal.strsignal(-status)}).")
+    _summarise(str(journal.path.parent), output)
+    raise typer.Exit(_SIGNAL_STATUS - status if status < 0 else status)
+
+
+def _step_range(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"([0-9]{1,18}):([0-9]{1,18})", text)):
+        raise UsageError(f"--steps takes FIRST:LAST, such as 0:10, not {text!r}.")
+    return int(found[1]), int(found[2])
+
+
+def _summarise(capture: str, logdir: str) -> None:
+    from profan.profile import load
+    from profan.recorder.harmless import attempt
+    from profan.render.summary import summary
+
+    with attempt("summarise the recording"):
+        try:
+            print(f"\n{summary(load(capture)._report())}", file=sys.stderr)
+            note(f"Recorded in {logdir}. `profan report {logdir}` draws it.")
+        except ProfanError as error:
+            note(f"profan: {error}")

@@ -1,0 +1,126 @@
+"""`profan.record` and `profan.KerasCallback`."""
+
+import atexit
+import os
+import weakref
+from types import TracebackType
+from typing import Any
+
+from profan.recorder.harmless import attempt
+from profan.recorder.journal import Journal
+from profan.recorder.options import DEFAULT_STEPS, Options, checked
+from profan.recorder.session import Session
+
+
+def _new_session(options: Options) -> Session | None:
+    with attempt(f"record to {options.logdir}"):
+        return Session(options, Journal.create(options.logdir), finds_calls=False)
+    return None
+
+
+class Recorder:
+    """Records while its `with` block runs. Get one from `profan.record`."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._session: Session | None = None
+
+    def __enter__(self) -> "Recorder":
+        self._session = _new_session(self._options)
+        if self._session:
+            self._session.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if self._session:
+            self._session.stop(error)
+
+    def step(self) -> None:
+        """Call it at the end of each step."""
+        if self._session:
+            self._session.step_by_hand()
+
+
+def record(
+    logdir: str | os.PathLike[str],
+    *,
+    steps: tuple[int, int] = DEFAULT_STEPS,
+    allocator: str = "auto",
+    tracemalloc: bool = False,
+) -> Recorder:
+    """Record the memory of a `with` block into `logdir`, with a trace of the `steps` from first to last.
+
+    `allocator` is the CPU's: `"bfc"` sees every tensor, `"native"` leaves malloc's effects visible, and
+    `"auto"` takes BFC unless there is an accelerator. `tracemalloc` finds the lines that allocate.
+    """
+    return Recorder(checked(logdir, steps, allocator, tracemalloc))
+
+
+# A loop may make a new callback for each `fit`, and growth only shows across all of them.
+_sessions: dict[Options, tuple["weakref.ref[Any]", Session]] = {}
+
+
+class KerasCallback:
+    """Records `fit`, `evaluate` or `predict`, with the arguments of `profan.record`.
+
+    Calls on one model add to one recording. It has no base class, so that it suits Keras 3 and tf-keras alike.
+    """
+
+    async_safe = True  # Keras 3 and Keras 2 need not wait for each batch's results on its account
+    _supports_tf_logs = True
+
+    def __init__(
+        self,
+        logdir: str | os.PathLike[str],
+        *,
+        steps: tuple[int, int] = DEFAULT_STEPS,
+        allocator: str = "auto",
+        tracemalloc: bool = False,
+    ) -> None:
+        self._options = checked(logdir, steps, allocator, tracemalloc)
+        self._session: Session | None = None
+        self._is_training = False
+        self.model: Any = None
+
+    def set_model(self, model: Any) -> None:
+        self.model = model
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        self._is_training = True
+        self._begin()
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._is_training = False
+        self._end()
+
+    def _begin(self, logs: Any = None) -> None:
+        model, earlier = _sessions.get(self._options, (lambda: None, None))
+        if self._session is None and model() is self.model:
+            self._session = earlier
+        if earlier and earlier is not self._session:
+            earlier.stop()  # its `fit` may have ended in an error
+        if self._session is None and (session := _new_session(self._options)):
+            self._session = session
+            _sessions[self._options] = weakref.ref(self.model), session
+            atexit.register(session.stop_at_exit)
+        if self._session and not self._session.is_running:
+            self._session.start()
+            self._session.count_keras_call()
+
+    def _end(self, logs: Any = None) -> None:
+        if self._session and not self._is_training:  # validation is a part of `fit`
+            self._session.stop(may_resume=True)
+
+    def _ignore(self, *args: Any, **kwargs: Any) -> None:
+        """The session finds batches as it does under `profan record`."""
+
+    def _has_no_batch_hooks(self) -> bool:
+        return False
+
+    on_test_begin = on_predict_begin = _begin
+    on_test_end = on_predict_end = _end
+    set_params = on_epoch_begin = on_epoch_end = on_batch_begin = on_batch_end = _ignore
+    on_train_batch_begin = on_test_batch_begin = on_predict_batch_begin = _ignore
+    on_train_batch_end = on_test_batch_end = on_predict_batch_end = _ignore
+    _implements_train_batch_hooks = _implements_test_batch_hooks = _has_no_batch_hooks
+    _implements_predict_batch_hooks = _has_no_batch_hooks

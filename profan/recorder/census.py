@@ -1,0 +1,68 @@
+"""What Python's objects hold, and what only garbage held. It takes a few tenths of a second."""
+
+import gc
+import tracemalloc
+from collections import Counter
+from typing import Any
+
+from profan.model.tensors import data_type_name, format_shape
+from profan.recorder import heap
+from profan.recorder.holders import CONTAINERS, Holders, user_scopes
+from profan.recorder.sources import user_line
+
+_MAX_GROUPS = 8
+_MAX_LINES = 20
+_UNTRACKED_DEPTH = 3
+
+TensorKind = tuple[str, str, int]  # data type, shape and size
+
+
+def live_tensors(objects: list[Any] | None = None) -> Counter[TensorKind]:
+    tensors = heap.of_types(objects or heap.tracked_objects(), heap.tensor_types())
+    kinds = Counter((tensor.dtype, tensor._shape_tuple(), heap.tensor_bytes(tensor)) for tensor in tensors)
+    return Counter(
+        {
+            (data_type_name(data_type.as_datatype_enum), format_shape(shape), size): count
+            for (data_type, shape, size), count in kinds.items()
+            if size
+        }
+    )
+
+
+def take_census(before_collection: Counter[TensorKind], holders: Holders) -> dict[str, Any]:
+    objects, scopes = heap.tracked_objects(), user_scopes()
+    tensors = live_tensors(objects)
+    collected: list[dict[str, Any]] = [
+        {"data_type": data_type, "shape": shape, "count": count, "size_bytes": size * count}
+        for (data_type, shape, size), count in (before_collection - tensors).items()
+    ]
+    buffers, dictionaries = _untracked([*objects, *(scope.values for scope in scopes)])
+    return {
+        "tensor_bytes": sum(size * count for (_, _, size), count in tensors.items()),
+        "array_bytes": sum(map(heap.buffer_bytes, heap.distinct(map(heap.owner, buffers)))),
+        "collected": sorted(collected, key=lambda group: -group["size_bytes"])[:_MAX_GROUPS],
+        "holders": holders.find(heap.of_types(objects, CONTAINERS) + dictionaries, objects, scopes),
+        "lines": _lines() if tracemalloc.is_tracing() else {},
+    }
+
+
+def _untracked(objects: list[Any]) -> tuple[list[Any], list[Any]]:
+    """The collector lists neither arrays nor the dicts that hold only such things, so these are reached by walking."""
+    buffer_types = (*heap.array_types(), bytes, bytearray)
+    buffers, dictionaries = [], []
+    for _ in range(_UNTRACKED_DEPTH):
+        reached = heap.of_types(gc.get_referents(*objects), (*buffer_types, dict, tuple))
+        buffers += heap.of_types(reached, buffer_types)
+        hidden = heap.distinct(each for each in heap.of_types(reached, [dict]) if not gc.is_tracked(each))
+        dictionaries += hidden
+        objects = hidden + heap.of_types(reached, [tuple])
+    return buffers, heap.distinct(dictionaries)
+
+
+def _lines() -> dict[str, int]:
+    sizes: Counter[str] = Counter()
+    for statistic in tracemalloc.take_snapshot().statistics("traceback"):
+        stack = [(frame.filename, frame.lineno) for frame in reversed(statistic.traceback)]
+        if not any(path == __file__ for path, _ in stack) and (line := user_line(stack)):
+            sizes[line] += statistic.size
+    return dict(sizes.most_common(_MAX_LINES))

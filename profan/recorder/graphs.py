@@ -1,0 +1,57 @@
+"""The graphs of traced functions, with the user's line for each op."""
+
+import base64
+from collections import Counter
+from typing import Any
+
+from profan.recorder.journal import Journal
+from profan.recorder.sources import user_line
+
+_MAX_OPS = 100_000
+_MAX_TRACES_OF_A_FUNCTION = 3
+
+
+class Graphs:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._ops = 0
+        self._seen: Counter[tuple[str, int]] = Counter()
+
+    def add(self, graph: Any) -> None:
+        operations = graph.get_operations()
+        # Loop bodies are numbered afresh at each trace, and unrelated functions may share a name.
+        key = graph.name.rstrip("0123456789"), len(operations)
+        if not operations or self._seen[key] >= _MAX_TRACES_OF_A_FUNCTION or self._ops + len(operations) > _MAX_OPS:
+            return
+        self._seen[key] += 1
+        self._ops += len(operations)
+        self._journal.write(
+            "graph",
+            name=graph.name,
+            graph_def=base64.b64encode(_graph_def(operations).SerializeToString()).decode(),
+            sources={op.name: source for op in operations if (source := _source(op))},
+        )
+
+
+def _graph_def(operations: list[Any]) -> Any:
+    """Not `as_graph_def`, which copies every function that is called, and every constant: the user's data."""
+    from tensorflow.core.framework import graph_pb2
+
+    graph_def = graph_pb2.GraphDef()
+    for op in operations:
+        node = graph_def.node.add(name=op.name, op=op.type)
+        if op.type == "Const":
+            node.attr["dtype"].type = op.outputs[0].dtype.as_datatype_enum
+        else:
+            node.CopyFrom(op.node_def)
+            for name in [name for name, value in node.attr.items() if name.startswith("_") or value.HasField("tensor")]:
+                del node.attr[name]
+        node.attr["_output_shapes"].list.shape.extend(output.shape.as_proto() for output in op.outputs)
+    return graph_def
+
+
+def _source(op: Any) -> str | None:
+    stack = [(frame.filename, frame.lineno) for frame in op.traceback or ()]
+    # Either end may come first. The innermost frame is where TensorFlow makes the op.
+    is_innermost_first = bool(stack) and stack[0][0].endswith("ops.py") and not stack[-1][0].endswith("ops.py")
+    return user_line(stack if is_innermost_first else reversed(stack))

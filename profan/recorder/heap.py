@@ -1,0 +1,62 @@
+"""Looks through Python's objects, in loops that run in C: there are hundreds of thousands."""
+
+import gc
+import math
+import sys
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain, compress, starmap, tee
+from operator import not_
+from typing import Any
+
+_RESOURCE_TYPES = ("resource", "variant")
+
+
+class _Listing(list[Any]):
+    """A type of its own, so that it can be left out of itself. As a cycle it would keep everything alive."""
+
+
+def tracked_objects() -> list[Any]:
+    """All but tuples. A reference to one that another thread is still building would make that thread fail."""
+    objects, again = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
+    return _Listing(compress(objects, map(not_, map({tuple, _Listing}.__contains__, map(type, again)))))
+
+
+def of_types(objects: list[Any], types: Collection[type]) -> list[Any]:
+    return list(compress(objects, map(frozenset(types).__contains__, map(type, objects))))
+
+
+def instances(objects: list[Any], is_base: Callable[[type], bool]) -> list[Any]:
+    """Judged by type alone, as `isinstance` would wake lazy modules and dead proxies."""
+    return of_types(objects, [each for each in set(map(type, objects)) if any(map(is_base, type.mro(each)))])
+
+
+def distinct(objects: Iterable[Any]) -> list[Any]:
+    return list({id(each): each for each in objects}.values())
+
+
+def tensor_types() -> tuple[type, ...]:
+    found = getattr(sys.modules.get("tensorflow.python.framework.ops"), "EagerTensor", None)
+    return (found,) if found else ()
+
+
+def array_types() -> tuple[type, ...]:
+    found = getattr(sys.modules.get("numpy"), "ndarray", None)
+    return (found,) if found else ()
+
+
+def tensor_bytes(tensor: Any) -> int:
+    """Zero for a handle, which holds no data itself."""
+    return 0 if tensor.dtype.name in _RESOURCE_TYPES else math.prod(tensor._shape_tuple()) * tensor.dtype.size
+
+
+def owner(array: Any) -> Any:
+    """The array or byte string whose memory a view shows."""
+    while isinstance(base := getattr(array, "base", None), (*array_types(), bytes, bytearray)):
+        array = base
+    return array
+
+
+def buffer_bytes(buffer: Any) -> int:
+    if isinstance(buffer, bytes | bytearray):
+        return len(buffer)
+    return 0 if type(buffer.base).__name__ == "mmap" else buffer.nbytes

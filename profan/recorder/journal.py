@@ -1,0 +1,48 @@
+"""The files of one recording. Each entry is on disk once written, so a kill loses nothing earlier."""
+
+import itertools
+import json
+import os
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+_HEADER = {"format": "profan-recording", "version": 1}
+_SUFFIX = ".profan.jsonl"
+_EPOCH_OFFSET_NS = time.time_ns() - time.monotonic_ns()
+
+
+def now_ns() -> int:
+    """Since 1970, like the trace's start, but never set back."""
+    return time.monotonic_ns() + _EPOCH_OFFSET_NS
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @classmethod
+    def create(cls, logdir: str) -> "Journal":
+        """In a capture folder named as TensorBoard's are. Processes that start together get one each."""
+        host = socket.gethostname().replace(":", "_").lstrip(".") or "localhost"
+        for second in itertools.count(int(time.time())):
+            folder = Path(logdir, "plugins", "profile", time.strftime("%Y_%m_%d_%H_%M_%S", time.localtime(second)))
+            folder.mkdir(parents=True, exist_ok=True)
+            if not any(name.startswith(f"{host}.") for name in os.listdir(folder)):
+                try:
+                    with open(folder / (host + _SUFFIX), "x") as file:
+                        file.write(json.dumps(_HEADER) + "\n")
+                    break
+                except FileExistsError:
+                    continue
+        return cls(folder / (host + _SUFFIX))
+
+    def write(self, entry: str, /, **values: Any) -> None:
+        # No descriptor is kept, which a fork would inherit and a script might close.
+        with open(self.path, "ab", buffering=0) as file:
+            file.write(json.dumps({"entry": entry, **values}, separators=(",", ":")).encode() + b"\n")
+
+    def beside(self, suffix: str) -> Path:
+        """Another file of the same host."""
+        return self.path.with_name(self.path.name.removesuffix(_SUFFIX) + suffix)

@@ -1,0 +1,33 @@
+"""What the user chooses about a recording."""
+
+import numbers
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from profan.errors import UsageError
+
+DEFAULT_STEPS = (0, 10)
+ALLOCATORS = ("auto", "bfc", "native")
+
+
+@dataclass(frozen=True)
+class Options:
+    logdir: str
+    first_step: int
+    last_step: int
+    allocator: str
+    tracemalloc: bool
+
+
+def checked(logdir: str | os.PathLike[str], steps: Any, allocator: str, tracemalloc: bool) -> Options:
+    path = os.fspath(logdir)
+    if "://" in path:
+        raise UsageError(f"{path}: a recording is written as it goes, so it needs a local folder. Copy it afterwards.")
+    is_pair = isinstance(steps, tuple | list) and len(steps) == 2
+    if not (is_pair and all(isinstance(step, numbers.Integral) for step in steps) and 0 <= steps[0] <= steps[1]):
+        raise UsageError(f"The steps to trace must be FIRST and LAST, with 0 <= FIRST <= LAST, not {steps!r}.")
+    if allocator not in ALLOCATORS:
+        raise UsageError(f"There is no allocator choice {allocator!r}. Choose from: {', '.join(ALLOCATORS)}.")
+    # Absolute, because the script may change its directory.
+    return Options(os.path.abspath(os.path.expanduser(path)), int(steps[0]), int(steps[1]), allocator, tracemalloc)

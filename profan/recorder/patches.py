@@ -1,0 +1,83 @@
+"""Wraps other packages' functions, as they are imported, and puts them back."""
+
+import functools
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+from profan.recorder.harmless import attempt
+
+# Called as `around(original, *args, **kwargs)`.
+Around = Callable[..., Any]
+
+
+class Patches:
+    def __init__(self) -> None:
+        self.are_active = True
+        self._undo: list[Callable[[], None]] = []
+        self._awaited: dict[str, Callable[[Any], None]] = {}
+
+    def wrap(self, owner: Any, name: str, around: Around) -> None:
+        original, was_own = getattr(owner, name), name in vars(owner)
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return around(original, *args, **kwargs) if self.are_active else original(*args, **kwargs)
+            except BaseException as error:
+                _drop_own_frames(error)
+                raise
+
+        def undo() -> None:
+            if vars(owner).get(name) is wrapper:  # otherwise somebody has wrapped it in turn
+                setattr(owner, name, original) if was_own else delattr(owner, name)
+
+        wrapper.autograph_info__ = None  # type: ignore[attr-defined]  # AutoGraph must not rewrite it
+        setattr(owner, name, wrapper)
+        self._undo.append(undo)
+
+    def when_imported(self, package: str, then: Callable[[Any], None]) -> None:
+        """Importing it here would be too early: scripts set TensorFlow's environment first."""
+        self._awaited[package] = then
+        if package in sys.modules:
+            self._imported(package)
+        elif self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def remove(self) -> None:
+        self.are_active = False
+        self._awaited.clear()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        while self._undo:
+            self._undo.pop()()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self._awaited:
+            return None
+        later = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if spec and spec.loader:
+
+            def execute(original: Callable[[Any], None], module: Any) -> None:
+                original(module)
+                if module.__name__ == name:  # a loader may serve a whole archive
+                    self._imported(name)
+
+            with attempt(f"watch {name}"):
+                self.wrap(spec.loader, "exec_module", execute)
+        return spec
+
+    def _imported(self, package: str) -> None:
+        with attempt(f"watch {package}"):
+            if then := self._awaited.pop(package, None):
+                then(sys.modules[package])
+
+
+def _drop_own_frames(error: BaseException) -> None:
+    """So that the script's traceback reads as it would without profan."""
+    entry = error.__traceback__
+    while entry and entry.tb_next and entry.tb_frame.f_globals.get("__package__") == __package__:
+        entry = entry.tb_next
+    error.__traceback__ = entry

@@ -1,0 +1,90 @@
+"""Passes the script's standard error on, byte for byte, and keeps the allocator's last complaint.
+
+TensorFlow writes the size of a refused request there, from C++, and nowhere else.
+"""
+
+import os
+import re
+import select
+import sys
+import threading
+from contextlib import suppress
+
+_STDOUT, _STDERR = 1, 2
+_CHUNK_BYTES = 1 << 16
+_MAX_KEPT_BYTES = 32 << 20
+_POLL_SECONDS = 0.1
+_MAX_LATE_CHUNKS = 64
+# A refused workspace says "... with freed_by_count" here, and is no failure.
+_FAILURE = re.compile(rb"ran out of memory trying to allocate [\d.]+\w* ?\(rounded|RESOURCE_EXHAUSTED: Out of memory")
+# Only TensorFlow's lines about memory are kept: the script's own may hold anything.
+_ABOUT_MEMORY = re.compile(
+    rb"bfc_allocator|OOM when allocating|ResourceExhaustedError|RESOURCE_EXHAUSTED|requested by op|\[\[\{\{node "
+    rb"|^(Limit|InUse|MaxInUse|NumAllocs|MaxAllocSize|Reserved|PeakReserved|LargestFreeBlock): "
+)
+
+
+class Relay:
+    """Give `stdout` and `stderr` to the script. None means that it inherits ours."""
+
+    def __init__(self) -> None:
+        self.stdout: int | None = None
+        self.stderr: int | None = None
+        self.oom_text = b""
+        self._kept = bytearray()
+        self._partial_line = b""
+        self._has_ended = False
+
+    def __enter__(self) -> "Relay":
+        # Windows has no terminal to lend, and gets by on the exception and the binary dump.
+        with suppress(OSError):
+            if sys.platform != "win32":
+                is_shared = os.path.sameopenfile(_STDOUT, _STDERR)
+                self._source, self.stderr = _terminal_like(_STDERR) if os.isatty(_STDERR) else os.pipe()
+                self.stdout = self.stderr if is_shared else None  # or their lines would change places
+                self._thread = threading.Thread(target=self._copy, daemon=True)
+                self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.stderr is not None:
+            self._has_ended = True
+            self._thread.join()
+            os.close(self.stderr)
+            self.oom_text = bytes(self._kept)
+
+    def _copy(self) -> None:
+        late_chunks = 0  # a process that the script left behind may never fall silent
+        with suppress(OSError):
+            while late_chunks < _MAX_LATE_CHUNKS:
+                had_ended = self._has_ended
+                if select.select([self._source], [], [], 0 if had_ended else _POLL_SECONDS)[0]:
+                    self._pass_on(os.read(self._source, _CHUNK_BYTES))
+                    late_chunks += had_ended
+                elif had_ended:
+                    break
+        os.close(self._source)  # if our reader has gone, the script finds that out as it would have
+
+    def _pass_on(self, chunk: bytes) -> None:
+        *lines, rest = (self._partial_line + chunk).split(b"\n")
+        self._partial_line = rest[-_CHUNK_BYTES:]
+        for line in lines:
+            if _FAILURE.search(line):
+                self._kept = bytearray(line + b"\n")
+            elif self._kept and len(self._kept) < _MAX_KEPT_BYTES and _ABOUT_MEMORY.search(line):
+                self._kept += line + b"\n"
+        while chunk:
+            select.select([], [_STDERR], [])
+            chunk = chunk[os.write(_STDERR, chunk) :]
+
+
+def _terminal_like(descriptor: int) -> tuple[int, int]:
+    """So that progress bars and colours behave as they would."""
+    import fcntl
+    import termios
+    import tty
+
+    ours, theirs = os.openpty()
+    tty.setraw(theirs)
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(descriptor, termios.TIOCGWINSZ, bytes(8)))
+    return ours, theirs

@@ -1,0 +1,61 @@
+"""When to look. The gaps widen as a run goes on, so the cost and the journal grow with its logarithm."""
+
+import time
+
+from profan.recorder.counters import live_bytes
+
+_STEP_GAP = 1 / 50  # of the steps so far
+_TIME_GAP = 1 / 300  # of the time so far
+_SHORTEST_SECONDS, _LONGEST_SECONDS = 0.09, 30
+_TIME_SHARE = 1 / 300  # that samples may take: a fragmented heap makes malloc's figures slow
+_FIRST_GROWTH_BYTES = 4 << 20
+_GROWTH_FACTOR = 3
+_RSS_TOLERANCE = 16  # RSS moves far more than live memory does
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self._began = self._last_step_at = time.monotonic()
+        self._has_stepped = False
+        self._next_step = 0
+        self._next_step_time = self._next_timer = 0.0
+        self._baseline: dict[str, int] | None = None
+        self._growth_bytes = _FIRST_GROWTH_BYTES // _GROWTH_FACTOR
+
+    @property
+    def has_counted(self) -> bool:
+        return self._baseline is not None
+
+    def stepped(self) -> None:
+        self._has_stepped, self._last_step_at = True, time.monotonic()
+
+    def has_no_steps(self) -> bool:
+        """Or has had none for half of the run."""
+        return not self._has_stepped or time.monotonic() - self._last_step_at > self._last_step_at - self._began
+
+    def wants_step_sample(self, step: int) -> bool:
+        return step >= self._next_step or self._last_step_at >= self._next_step_time
+
+    def wants_timer_sample(self) -> bool:
+        return time.monotonic() >= self._next_timer
+
+    def sampled(self, step: int | None, *, cost_seconds: float) -> None:
+        now = time.monotonic()
+        gap = max(_SHORTEST_SECONDS, cost_seconds / _TIME_SHARE, (now - self._began) * _TIME_GAP)
+        gap = min(gap, _LONGEST_SECONDS)
+        if step is None:
+            self._next_timer = now + gap
+        else:  # the timer is only for what steps leave uncovered
+            self._next_step = step + 1 + int(step * _STEP_GAP)
+            self._next_step_time, self._next_timer = now + gap, now + 2 * gap
+
+    def wants_census(self, sample: dict[str, int]) -> bool:
+        """A first one, then only as memory grows: a healthy run pays for no more."""
+        if self._baseline is None:
+            return True
+        live = live_bytes(sample) - live_bytes(self._baseline)
+        return max(live, (sample["rss_bytes"] - self._baseline["rss_bytes"]) // _RSS_TOLERANCE) >= self._growth_bytes
+
+    def counted(self, sample: dict[str, int]) -> None:
+        self._baseline = sample
+        self._growth_bytes *= _GROWTH_FACTOR

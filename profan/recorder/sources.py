@@ -1,0 +1,30 @@
+"""Tells the user's own files from those of libraries."""
+
+import os
+import sysconfig
+from collections.abc import Iterable
+from functools import lru_cache
+from types import FrameType
+
+_START = os.getcwd() + os.sep
+_NOT_THE_USERS = (os.path.dirname(__file__) + os.sep, sysconfig.get_path("stdlib") + os.sep)
+_LIBRARY_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+
+@lru_cache(maxsize=4096)
+def user_file(path: str) -> str | None:
+    """As it is shown: relative to where the script started, if it lies under there."""
+    is_generated = path.startswith(("<frozen", "<string")) or "__autograph_generated_file" in path
+    if is_generated or path.startswith(_NOT_THE_USERS) or _LIBRARY_FOLDERS.intersection(path.split(os.sep)):
+        return None
+    return path.removeprefix(_START)
+
+
+def user_line(innermost_first: Iterable[tuple[str, int]]) -> str | None:
+    return next((f"{file}:{line}" for path, line in innermost_first if (file := user_file(path))), None)
+
+
+def frames(frame: FrameType | None) -> Iterable[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
