@@ -124,6 +124,14 @@ def test_a_folder_of_logs_holds_a_run_for_each_job(tmp_path):
     assert verdict(profan.load(tmp_path, run="slurm-7.out")).kind == "oom_fragmentation"
 
 
+def test_only_the_end_of_a_large_log_is_searched_unless_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("profan.read.oom_files.SEARCHED_TAIL_BYTES", 4096)
+    (tmp_path / "train.log").write_text(SCATTERED + "step\n" * 2000 + FULL)
+    assert verdict(profan.load(tmp_path)).kind == "oom_capacity"
+    assert "2 failures" not in verdict(profan.load(tmp_path)).evidence
+    assert "2 failures" in verdict(profan.load(tmp_path / "train.log")).evidence
+
+
 def test_a_saved_exception_joins_its_log(tmp_path):
     (tmp_path / "stderr.log").write_text(FULL)
     (tmp_path / "error.txt").write_text("OOM when allocating tensor with shape[2,1048576] and type float")

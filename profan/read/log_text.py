@@ -15,14 +15,16 @@ CONTEXT_BYTES = 64 * KIB  # read on either side of a landmark, which takes in a 
 SIZE = r"\d{1,18}(?:\.\d{1,3}(?:[KMGTP]i?B?)|[KMGTP]i?B?|B)?(?!\w|[.,]\d)"
 
 # A block with none of these, nor a neighbour that has one, is skipped at the speed of a byte search.
+# Longer ones are quicker to search for.
 _LANDMARKS = (
     b"ut of memory",
-    b"OOM ",
     b" of size ",
-    b"to allocate ",
-    b"to reserve ",
-    b"Dst tensor",
-    b"would exceed",
+    b"OOM when allocating",
+    b"ailed to allocate ",
+    b"Dst tensor is not initialized",
+    b"BufferAssignment stats",
+    b"That was not possible",
+    b"would exceed memory",
     b".xplane.pb",
 )
 _BREAKS = (b"\n", b"\r", b"\\n")  # the last is for a notebook that was saved on one line

@@ -15,6 +15,7 @@ from profan.read.oom_log import combined, parse_log
 # A log that the user names is read whole. These bound the search of a folder, which may hold anything.
 MAX_SEARCHED_LOGS = 200  # the newest
 SEARCHED_TAIL_BYTES = 32 * MIB
+MAX_SEARCHED_BYTES = 256 * MIB  # shared out among the large ones
 MAX_DUMPS = 64  # the newest; every failure writes four
 
 _LOG_NAME = re.compile(
@@ -62,10 +63,13 @@ def named_log(file: File) -> Log:
 def logs_among(found: Iterable[File]) -> list[Log]:
     """Those that say something of memory, oldest first. A file that cannot be read may be anything, and is left."""
     candidates = [file for file in found if _LOG_NAME.fullmatch(file.name) and not is_recorded(file)]
+    newest = sorted(candidates, key=lambda file: file.modified)[-MAX_SEARCHED_LOGS:]
+    large_count = sum(file.size_bytes > MIB for file in newest)
+    tail_bytes = min(SEARCHED_TAIL_BYTES, MAX_SEARCHED_BYTES // max(large_count, 1))
     logs = []
-    for file in sorted(candidates, key=lambda file: file.modified)[-MAX_SEARCHED_LOGS:]:
+    for file in newest:
         try:
-            logs.append(Log(file, parse_log(files.tail(file, SEARCHED_TAIL_BYTES), file.path)))
+            logs.append(Log(file, parse_log(files.tail(file, tail_bytes), file.path)))
         except ProfanError:
             continue
     return sorted((log for log in logs if log.contents), key=lambda log: log.time)
