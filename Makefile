@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos $(sort $(notdir $(wildcard protos/*.proto)))
 
-.PHONY: demo test lint protos fixtures
+.PHONY: demo test lint protos fixtures bench fuzz
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -36,3 +36,12 @@ protos: .venv/dev.stamp
 
 fixtures: .venv/dev.stamp
 	$(BIN)/python tests/fixtures/record.py
+	$(BIN)/python tests/fixtures/oom/record.py
+
+bench: .venv/dev.stamp
+	$(BIN)/python benchmarks/speed.py
+
+FUZZ_SECONDS ?= 600
+fuzz: .venv/dev.stamp
+	$(BIN)/python -m pip install --quiet atheris
+	for parser in xplane summary hlo graph log dump; do $(BIN)/python tests/fuzz.py $$parser $(FUZZ_SECONDS) || exit; done

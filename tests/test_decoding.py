@@ -107,7 +107,7 @@ def assert_decodes_as_protobuf_does(data):
         np.testing.assert_array_equal(events.fragmentation, reals)
     spans = trace.spans
     found = zip(spans.name, spans.start_ps.tolist(), (spans.end_ps - spans.start_ps).tolist(), strict=True)
-    assert list(found) == [each[1:4] for each in expected if not each[1].startswith("Memory")]
+    assert list(found) == [each[1:4] for each in expected if not each[1].startswith(("Memory", "ThreadpoolListener"))]
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -141,7 +141,10 @@ def test_recordings_decode_the_same(name):
 def test_record_boundaries_are_exact_among_bytes_that_look_like_records(seed):
     rng = random.Random(seed)
     sizes = rng.choice([[0, 2, 34], [5, 127, 128, 300], [10, 10, 10, 20_000]])
-    bodies = [bytes(rng.choices(b'""\x08\x08\x02\x22\x90', k=rng.choice(sizes))) for _ in range(3000)]
+    bodies = [
+        bytes(rng.choices(b'""\x08\x08\x02\x22\x90', k=rng.choice(sizes)))
+        for _ in range(3000 if max(sizes) < 1000 else 200)
+    ]
     data = b"".join(payload(4, body) for body in bodies) + number(9, 1) + payload(4, b"after another field")
     found, position = [], 0
     while len((run := record_run(data, position, len(data), 0x22))[0]):

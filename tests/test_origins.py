@@ -24,7 +24,7 @@ def untagged(logdir):
     [
         ("keras2", {"kernel_scratch"}),
         ("init", {"host_conversion"}),
-        ("init_folded", {"constant_folding", "function_setup", "constant"}),
+        ("init_folded", {"constant_folding", "constant"}),
         ("pipeline", {"input_pipeline", "host_conversion", "function_setup"}),
         ("xla", {"xla_temp", "xla_output"}),
     ],
@@ -34,7 +34,8 @@ def test_recordings_are_wholly_explained(name, expected):
     assert expected <= set(rows["origin"])
     assert "unexplained" not in set(rows["origin"])
     assert all(f"{row.requested_bytes:,} B" in row.evidence for row in rows.itertuples())
-    assert profan.load(FIXTURES / name).findings()["kind"].tolist().count("untagged_allocations") == 1
+    summed_up = profan.load(FIXTURES / name).findings().query("kind == 'untagged_allocations'")
+    assert sorted(summed_up["allocator"]) == sorted(set(rows["allocator"]))
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def test_an_eager_initializer_holds_three_copies():
 
 def test_constant_folding_still_holds_two():
     (found,) = findings(FIXTURES / "init_folded", "transient_peak")
-    assert found.saving_bytes == pytest.approx(16 * MIB, rel=0.01)
+    assert (found.size_bytes, "constant_folding" in found.advice) == (32 * MIB, True)
 
 
 @pytest.mark.parametrize("name", ["clean", "leak", "keras2", "keras3", "xla", "batch/cnn-16", "batch/attention-16"])

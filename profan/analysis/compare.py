@@ -37,7 +37,8 @@ def peaks(host: Host) -> Peaks:
 
 
 def compare(baseline: Sequence[Peaks], candidate: Sequence[Peaks], allocator: str | None = None) -> Comparison:
-    changes, rows = [], []
+    changes: list[PeakChange] = []
+    rows: list[Row] = []
     for before, after in _host_pairs(
         [each for each in baseline if each.rows], [each for each in candidate if each.rows]
     ):
@@ -46,7 +47,7 @@ def compare(baseline: Sequence[Peaks], candidate: Sequence[Peaks], allocator: st
             if allocator is not None and allocator not in (old, new):
                 continue
             old_rows, new_rows = before.rows.get(old or "", []), after.rows.get(new or "", [])
-            where = {"host": after.host, "allocator": new, "baseline_host": before.host, "baseline_allocator": old}
+            where: Row = {"host": after.host, "allocator": new, "baseline_host": before.host, "baseline_allocator": old}
             differing = [where | row for row in _differences(old_rows, new_rows, translate)]
             rows += differing
             sizes = [sum(row["total_bytes"] for row in side) for side in (old_rows, new_rows)]

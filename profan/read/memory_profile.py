@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 
 from profan.errors import DamagedInputError
 from profan.model.arrays import NONE, categorical
-from profan.model.tensors import INVALID
 from profan.model.trace import Events, Trace
 from profan.read import schemas, tags
+from profan.read.plausible import without_impossible_events
 from profan.read.sniff import why_not_a_trace
 
 _ALLOCATION, _FREE = 1, 2
@@ -48,13 +48,14 @@ def read_memory_profile(data: bytes, path: str) -> Trace:
             )
         if sample := _sample(allocator, timeline, trusted):
             events[name] = _columns(sample, sampled=True)
-    return Trace(
+    trace = Trace(
         path=path,
         events=events,
         generation=None if profile.version else "early",
         is_summary=True,
         damage=tuple(damage),
     )
+    return without_impossible_events(trace)
 
 
 def _parse(data: bytes, path: str) -> Any:
@@ -144,7 +145,7 @@ def _columns(events: list[_Event], *, sampled: bool) -> Events:
         lifetime_peak_bytes=integers(counters, "peak_bytes_in_use"),
         op_name=categorical(rows, [tags.name(each.tf_op_name) for each in activities]),
         region_type=categorical(rows, [tags.name(each.region_type) for each in activities]),
-        data_type=categorical(rows, [tags.name(each.data_type) or INVALID for each in activities]),
+        data_type=categorical(rows, [tags.data_type(each.data_type) for each in activities]),
         shape=categorical(rows, [tags.shape(each.tensor_shape) for each in activities]),
         listed_at_peak=np.array([event.is_listed for event in events]) if sampled else None,
     )

@@ -8,12 +8,12 @@ it, itself accepted, ends exactly there, so the result is exact whatever the byt
 
 import numpy as np
 
-from profan.model.arrays import Ints, Mask
+from profan.model.arrays import Ints
 from profan.read.wire import Data, Window
 
-_LANE_BYTES = 2048
-_RUN_UP_BYTES = 384
-_WINDOW_BYTES = 8 << 20
+_LANE_BYTES = 2048 + 64  # lanes a power of two apart would fight over the same cache sets
+_RUN_UP_BYTES = 256
+_WINDOW_BYTES = 12 << 20
 _REPAIR_ROUNDS = 6
 _FIRST_INNER_TAG = 0x08  # events, stats and map entries all open with a number in field 1
 
@@ -29,37 +29,35 @@ def record_run(data: Data, start: int, stop: int, record_tag: int) -> tuple[Ints
     window = Window(data, start, min(stop, start + _WINDOW_BYTES))
     limits = np.append(np.arange(_LANE_BYTES, window.size, _LANE_BYTES), window.size)
     entries = np.append(0, _run_up(window, limits[:-1], record_tag))
-    is_start = np.zeros(window.size, dtype=bool)
-    exits = _walk(window, entries, limits, record_tag, is_start, True)
-    for round_number in range(_REPAIR_ROUNDS + 1):
+    exits, lanes, heads = _walk(window, np.arange(len(limits)), entries, limits, record_tag)
+    for _ in range(_REPAIR_ROUNDS):
         wrong = np.flatnonzero((exits[:-1] != entries[1:]) & (exits[:-1] >= limits[:-1])) + 1
-        if not len(wrong) or round_number == _REPAIR_ROUNDS:
+        if not len(wrong):
             break
-        _walk(window, entries[wrong], limits[wrong], record_tag, is_start, False)
         entries[wrong] = exits[wrong - 1]
-        exits[wrong] = _walk(window, entries[wrong], limits[wrong], record_tag, is_start, True)
+        exits[wrong], new_lanes, new_heads = _walk(window, wrong, entries[wrong], limits[wrong], record_tag)
+        is_kept = ~np.isin(lanes, wrong, kind="table")
+        lanes, heads = np.append(lanes[is_kept], new_lanes), np.append(heads[is_kept], new_heads)
     last_trusted = int(np.argmin(np.append(exits[:-1] == entries[1:], False)))
-    heads = np.flatnonzero(is_start[: limits[last_trusted]])
+    heads = np.sort(heads.astype(np.int32)).astype(np.int64)
+    heads = heads[: np.searchsorted(heads, limits[last_trusted])]
     lengths, payloads = window.varints(heads + 1)
     payloads += start
     return payloads, payloads + lengths
 
 
 def _step(window: Window, positions: Ints, record_tag: int) -> tuple[Ints, Ints]:
-    """Where the record at each position ends (or the position itself), and the payload's first byte."""
+    """The size of the record at each position, or 0, and the word that starts at its payload."""
     words = window.words[positions].view(np.int64)
-    is_record = words & 0xFF == record_tag
-    sizes = (words >> 8 & 0x7F) + 2
-    inner = words >> 16
-    long = np.flatnonzero(words & 0x8000)
-    if len(long):
-        rest = inner[long]
-        has_third = rest >> 7 & 1
-        sizes[long] += ((rest & 0x7F) << 7) + 1 + has_third * (((rest >> 8 & 0x7F) << 14) + 1)
-        is_record[long] &= rest & 0x8080 != 0x8080
-        inner[long] = rest >> 8 * (1 + has_third)
-    ends = positions + sizes
-    return np.where(is_record & (ends <= window.size), ends, positions), inner & 0xFF
+    has_second = words >> 15 & 1
+    sizes = (words >> 8 & 0x7F) + ((words >> 9 & 0x3F80) + 1) * has_second + 2
+    inner = words >> (has_second << 3) + 16
+    if len(long := np.flatnonzero(words & 0x808000 == 0x808000)):
+        third = inner[long] & 0xFF
+        sizes[long] = (sizes[long] + (third << 14) + 1) * (third < 0x80)
+        inner[long] >>= 8
+    sizes *= (words & 0xFF == record_tag) & (positions + sizes <= window.size)
+    return sizes, inner
 
 
 def _run_up(window: Window, marks: Ints, record_tag: int) -> Ints:
@@ -69,8 +67,9 @@ def _run_up(window: Window, marks: Ints, record_tag: int) -> Ints:
     ahead = np.arange(16)
     while len(lanes):
         positions = guesses[lanes]
-        ends, inner = _step(window, positions, record_tag)
-        lost = np.flatnonzero((ends == positions) | (inner != _FIRST_INNER_TAG))
+        sizes, inner = _step(window, positions, record_tag)
+        ends = positions + sizes
+        lost = np.flatnonzero((sizes == 0) | (inner & 0xFF != _FIRST_INNER_TAG))
         if len(lost):
             is_tag = window.bytes[positions[lost, None] + 1 + ahead] == record_tag
             is_tag[:, -1] = True
@@ -80,15 +79,21 @@ def _run_up(window: Window, marks: Ints, record_tag: int) -> Ints:
     return guesses
 
 
-def _walk(window: Window, entries: Ints, limits: Ints, record_tag: int, is_start: Mask, mark: bool) -> Ints:
-    """Mark each lane's records. A lane stops at its limit, or short of it at anything but a record."""
+def _walk(window: Window, lanes: Ints, entries: Ints, limits: Ints, record_tag: int) -> tuple[Ints, Ints, Ints]:
+    """Where each lane stops (at its limit, or short of it at anything else), and each record's lane and start."""
     exits = entries.copy()
-    lanes = np.flatnonzero(entries < limits)
-    while len(lanes):
-        positions = exits[lanes]
-        ends, _ = _step(window, positions, record_tag)
-        moved = ends > positions
-        is_start[positions[moved]] = mark
-        exits[lanes] = ends
-        lanes = lanes[moved & (ends < limits[lanes])]
-    return exits
+    rows = np.flatnonzero(entries < limits)
+    positions, limits = entries[rows], limits[rows]
+    found_rows, found_starts = [rows[:0]], [positions[:0]]
+    while len(rows):
+        sizes, _ = _step(window, positions, record_tag)
+        is_record = sizes > 0
+        chosen = slice(None) if is_record.all() else is_record
+        found_rows.append(rows[chosen])
+        found_starts.append(positions[chosen])
+        positions = positions + sizes
+        if not (goes_on := is_record & (positions < limits)).all():
+            exits[rows] = positions
+            kept = np.flatnonzero(goes_on)
+            rows, positions, limits = rows.take(kept), positions.take(kept), limits.take(kept)
+    return exits, lanes.take(np.concatenate(found_rows)), np.concatenate(found_starts)

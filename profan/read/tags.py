@@ -1,6 +1,6 @@
 """Cleans the names and tags of memory events, which differ by version and platform."""
 
-from profan.model.tensors import parse_shape
+from profan.model.tensors import INVALID, data_type_name, parse_shape
 
 # Windows builds overwrite the first character of some strings with NUL.
 _ALLOCATOR_PREFIXES = (
@@ -22,6 +22,13 @@ def allocator_name(recorded: str | None) -> str:
 def name(recorded: str | None) -> str | None:
     """An op name or a region. TensorFlow 2.13 prints a missing one as `(null)`."""
     return None if not recorded or recorded == "(null)" else recorded.replace("\0", "?")
+
+
+def data_type(recorded: str | None) -> str:
+    """A number in a trace, a name in a summary."""
+    if recorded is not None and recorded.isascii() and recorded.isdecimal() and len(recorded) < 20:
+        return data_type_name(int(recorded))
+    return name(recorded) or INVALID
 
 
 def shape(recorded: str | None) -> str | None:

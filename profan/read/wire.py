@@ -17,7 +17,8 @@ Data = bytes | mmap.mmap
 VARINT, FIXED64, LENGTH, FIXED32 = 0, 1, 2, 5
 MAX_FIELDS = 2048  # in one event or stat; real ones have a few dozen
 
-_PADDING = 32
+_PADDING = 160  # a short stat that claims too much still ends inside
+_SAMPLING = 64  # one in so many numbers tells whether most of a column are long
 _U = np.uint64
 _CONTINUATION_BITS, _LOW_BITS = _U(0x8080808080808080), _U(0x0101010101010101)
 _HALVINGS = [
@@ -71,27 +72,23 @@ def _read_varint(data: Data, position: int, stop: int) -> tuple[int, int]:
 
 
 class Window:
-    """A padded copy of part of a file, in which a word can be read at any byte."""
+    """Part of a file and a little more, so that a word can be read at any of its bytes."""
 
     def __init__(self, data: Data, start: int, stop: int) -> None:
         self.size = stop - start
-        self.bytes = np.empty(self.size + _PADDING, dtype=np.uint8)
-        self.bytes[: self.size] = np.frombuffer(data, np.uint8, self.size, start)
-        self.bytes[self.size :] = 0
+        self.bytes = np.frombuffer(data, np.uint8, min(self.size + _PADDING, len(data) - start), start)
+        if missing := self.size + _PADDING - len(self.bytes):
+            self.bytes = np.append(self.bytes, np.zeros(missing, dtype=np.uint8))
         self.words = np.ndarray(len(self.bytes) - 7, "<u8", self.bytes, strides=(1,))
-        release(data, start, stop)
 
     def varints(self, positions: Ints) -> tuple[Ints, Ints]:
         """The number at each position, as int64, and where it ends."""
-        first = self.bytes.take(positions)
-        long = first >= 0x80
-        long_count = np.count_nonzero(long)
-        if 2 * long_count > len(positions):
+        if (self.bytes.take(positions[::_SAMPLING]) >= 0x80).sum() * 2 * _SAMPLING > len(positions):
             return self._long_varints(positions)
+        first = self.bytes.take(positions)
         values, ends = first.astype(np.int64), positions + 1
-        if long_count:
-            rows = np.flatnonzero(long)
-            values[rows], ends[rows] = self._long_varints(positions[rows])
+        if len(rows := np.flatnonzero(first >= 0x80)):
+            values[rows], ends[rows] = self._long_varints(positions.take(rows))
         return values, ends
 
     def _long_varints(self, positions: Ints) -> tuple[Ints, Ints]:
@@ -165,8 +162,8 @@ def _values(window: Window, tags: Ints, positions: Ints) -> tuple[Ints, Ints]:
         is_wide = wire_types[rows] == FIXED64
         if not (is_wide | (wire_types[rows] == FIXED32)).all():
             raise WireError("an event holds something that is not a field")
-        # Fixed-width bits may look like an endless varint, so read the zero padding in their place.
-        values, ends = window.varints(np.where(is_fixed, window.size, positions))
+        # Fixed-width bits may look like an endless varint, so the tag's last byte is read in their place.
+        values, ends = window.varints(positions - is_fixed)
         values[rows] = window.words[positions[rows]].view(np.int64)
         ends[rows] = positions[rows] + np.where(is_wide, 8, 4)
     else:

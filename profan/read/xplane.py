@@ -10,13 +10,16 @@ from profan.errors import DamagedInputError
 from profan.model.arrays import Ints, categorical, distinct
 from profan.model.trace import Events, Generation, Spans, Trace
 from profan.model.xla import XlaModule
+from profan.read import tags
 from profan.read.hlo import parse_module
+from profan.read.plausible import without_impossible_events
 from profan.read.sniff import why_not_a_trace
 from profan.read.wire import Data, WireError
-from profan.read.xplane_events import Texts, joined
 from profan.read.xplane_layout import Layout, Plane, read_layout
 from profan.read.xplane_plane import Decoded, decode_plane, is_device, span_names
+from profan.read.xplane_stats import joined
 
+_CLEANERS = {"op_name": tags.name, "region_type": tags.name, "data_type": tags.data_type, "shape": tags.shape}
 _HOST_PLANE = "/host:CPU"
 # A first timestamp beyond this counts from 1970 or from boot, not from the capture's start.
 _ONE_HOUR_NS = 3600 * 10**9
@@ -44,7 +47,7 @@ def read_xplane(data: Data, path: str, reached: Callable[[int], None] = lambda _
     if not planes or (damage and not (has_host or decoded.memory or modules)):
         raise DamagedInputError(f"{path}: {_why_unreadable(data, layout, damage)}")
     line_starts_ps = _line_starts_ps(planes)
-    return Trace(
+    trace = Trace(
         path=path,
         events=_events(decoded.memory, line_starts_ps),
         spans=_spans(decoded, names, line_starts_ps),
@@ -59,6 +62,7 @@ def read_xplane(data: Data, path: str, reached: Callable[[int], None] = lambda _
         damage=tuple(f"{path}: {cause}." for cause in damage),
         ends_early=bool(damage) and not has_host,
     )
+    return without_impossible_events(trace)
 
 
 def _why_unreadable(data: Data, layout: Layout, damage: list[str]) -> str:
@@ -80,8 +84,8 @@ def _line_starts_ps(planes: list[Plane]) -> Ints:
     return np.maximum(stamps - origin, 0) * 1000
 
 
-def _whole(parts: list[Any]) -> Any:
-    column = joined(parts) if isinstance(parts[0], Texts) else np.concatenate(parts)
+def _whole(parts: list[Any], clean: Callable[[str | None], str | None] | None = None) -> Any:
+    column = joined(parts, clean) if clean else np.concatenate(parts)
     parts.clear()
     return column
 
@@ -89,7 +93,7 @@ def _whole(parts: list[Any]) -> Any:
 def _events(parts: dict[str, list[Any]], line_starts_ps: Ints) -> dict[str, Events]:
     if not parts:
         return {}
-    allocators: pd.Categorical = _whole(parts.pop("allocator"))
+    allocators: pd.Categorical = _whole(parts.pop("allocator"), tags.allocator_name)
     threads = _whole(parts["thread"])
     times = _whole(parts["time_ps"]) + line_starts_ps[threads]
     parts["thread"], parts["time_ps"] = [threads], [times]
@@ -99,7 +103,7 @@ def _events(parts: dict[str, list[Any]], line_starts_ps: Ints) -> dict[str, Even
     columns: dict[str, dict[str, Any]] = {name: {} for name in sorted(rows) if len(rows[name])}
     # A column at a time, so that the events are never held twice.
     for key, pieces in parts.items():
-        column = _whole(pieces)
+        column = _whole(pieces, _CLEANERS.get(key))
         for name, found in columns.items():
             found[key] = column.take(rows[name])
     return {name: Events(**found) for name, found in columns.items()}

@@ -9,14 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from profan.model.arrays import NONE, Ints, Mask
-from profan.model.tensors import INVALID, data_type_name
-from profan.read import tags
-from profan.read.wire import Data
-from profan.read.xplane_events import EventColumns, IdMap, StatKeys, Stats, Texts
+from profan.read.wire import Data, release
+from profan.read.xplane_events import EventColumns
 from profan.read.xplane_layout import Batch, Plane, event_batches
+from profan.read.xplane_stats import IdMap, StatKeys, Stats, Strings, Texts
 
 _COUNTERS = {
     "address": "addr",
@@ -27,10 +25,8 @@ _COUNTERS = {
     "lifetime_peak_bytes": "peak_bytes_in_use",
 }
 _ALLOCATOR_STATS = ("allocator_name", "index_on_host", "device_ordinal")
-_MEMORY_STATS = (
-    *_COUNTERS.values(), *_ALLOCATOR_STATS,
-    "bytes_available", "fragmentation", "tf_op", "region_type", "data_type", "shape",
-)  # fmt: skip
+_TAGS = {"op_name": "tf_op", "region_type": "region_type", "data_type": "data_type", "shape": "shape"}
+_MEMORY_STATS = (*_COUNTERS.values(), *_ALLOCATOR_STATS, *_TAGS.values(), "bytes_available", "fragmentation")
 _SPAN_STATS = (
     "step_num", "step_name", "_r", "tf_function_call", "tracing_count", "batch_size", "shape", "shapes",
     "hlo_module", "module_name", "program_id",
@@ -38,12 +34,14 @@ _SPAN_STATS = (
 _KERNEL_STATS = ("tf_op", "level 0", "annotation")
 
 # What a name says about an event. Ops and iterators repeat their stats, so one sample of each will do.
-_PLAIN, _ALLOCATION, _FREE, _SAMPLED, _WITHOUT_STATS = range(5)
+_PLAIN, _ALLOCATION, _FREE, _SAMPLED, _WITHOUT_STATS, _NO_SPAN = range(6)
 _KIND_OF_NAME = {
     "MemoryAllocation": _ALLOCATION,
     "MemoryDeallocation": _FREE,
     "ExecutorState::Process": _WITHOUT_STATS,
     "EagerExecute": _WITHOUT_STATS,
+    # Marks of a thread pool's bookkeeping, which last no time and are a third of a recent trace.
+    **{f"ThreadpoolListener::{mark}": _NO_SPAN for mark in ("Record", "StartRegion", "StopRegion")},
 }
 _OP_OR_ITERATOR = re.compile(r"Iterator::|[^: ]+:\w+$")
 _MAX_THREADS = 8
@@ -116,10 +114,17 @@ class _Decoder:
         self._name_of = IdMap({key: n for n, key in enumerate(plane.event_names)}, default=len(names) - 1)
         self._kinds = np.array([_kind(name) for name in names], dtype=np.uint8)
         self._checks_guards = np.array([self._is_device and "redzone" in name.lower() for name in names])
-        self._memory_keys = StatKeys(_MEMORY_STATS, plane.stat_names)
-        self._other_keys = StatKeys(_KERNEL_STATS if self._is_device else _SPAN_STATS, plane.stat_names)
+        strings = Strings(plane.stat_names)
+        self._memory_keys = StatKeys(_MEMORY_STATS, plane.stat_names, strings)
+        self._other_keys = StatKeys(_KERNEL_STATS if self._is_device else _SPAN_STATS, plane.stat_names, strings)
 
     def decode(self, batch: Batch) -> Decoded:
+        try:
+            return self._decode(batch)
+        finally:
+            release(self._data, int(batch.starts[0]), int(batch.stops[-1]))
+
+    def _decode(self, batch: Batch) -> Decoded:
         events = EventColumns(self._data, batch)
         names = self._name_of(events.metadata_id)
         kinds = self._kinds.take(names)
@@ -132,12 +137,11 @@ class _Decoder:
             columns["is_allocation"] = kinds[rows] == _ALLOCATION
             decoded.memory = {name: [column] for name, column in columns.items()}
         if self._is_device:
-            codes, labels = events.stats(~is_memory, self._other_keys).texts(*_KERNEL_STATS)
-            checking = np.unique(codes[self._checks_guards[names[~is_memory]]])
-            decoded.kernel_labels = {label for label in labels if label}
-            decoded.guard_check_labels = {labels[code] or "" for code in checking.tolist() if code != NONE}
+            labels = events.stats(~is_memory, self._other_keys).texts(*_KERNEL_STATS)
+            decoded.kernel_labels = _occurring(labels, slice(None))
+            decoded.guard_check_labels = _occurring(labels, self._checks_guards[names[~is_memory]])
             return decoded
-        rows = np.flatnonzero(~is_memory)
+        rows = np.flatnonzero(~is_memory & (kinds != _NO_SPAN))
         starts = events.offset_ps.take(rows)
         decoded.span_count = len(rows)
         decoded.spans = {
@@ -146,42 +150,35 @@ class _Decoder:
             "start_ps": [starts],
             "end_ps": [starts + np.maximum(events.duration_ps.take(rows), 0)],
         }
-        chosen = (kinds == _PLAIN) | ((kinds == _SAMPLED) & _is_first(names))
+        chosen = (kinds == _PLAIN) | ((kinds == _SAMPLED) & _one_of_each(names))
         stats = events.stats(chosen, self._other_keys)
         span_rows = np.flatnonzero(chosen.take(rows))
         for name in _SPAN_STATS:
             if (present := stats.has(name)).any():
-                codes, values = stats.texts(name)
-                decoded.span_stats[name] = [(span_rows[present], Texts(codes[present], values))]
+                texts = stats.texts(name)
+                decoded.span_stats[name] = [(span_rows[present], texts._replace(codes=texts.codes[present]))]
         return decoded
+
+
+def _occurring(texts: Texts, rows: Mask | slice) -> set[str]:
+    codes = np.flatnonzero(np.bincount(texts.codes[rows] + 1)[1:]).tolist()
+    return {texts.shared[code] if code < len(texts.shared) else texts.own[code - len(texts.shared)] for code in codes}
 
 
 def _kind(name: str) -> int:
     return _KIND_OF_NAME.get(name, _SAMPLED if _OP_OR_ITERATOR.match(name) else _PLAIN)
 
 
-def _is_first(values: Ints) -> Mask:
-    return ~pd.Index(values).duplicated()
+def _one_of_each(names: Ints) -> Mask:
+    examples = np.empty(int(names.max()) + 1, dtype=np.int32)
+    rows = np.arange(len(names), dtype=np.int32)
+    examples[names[::-1]] = rows[::-1]
+    return examples.take(names) == rows
 
 
 def _memory_columns(stats: Stats) -> dict[str, Any]:
     columns: dict[str, Any] = {column: stats.integers(stat) for column, stat in _COUNTERS.items()}
     columns["free_bytes"] = stats.integers("bytes_available", default=NONE)
     columns["fragmentation"] = stats.reals("fragmentation")
-    columns["allocator"] = _cleaned(stats.texts(*_ALLOCATOR_STATS), tags.allocator_name)
-    columns["op_name"] = _cleaned(stats.texts("tf_op"), tags.name)
-    columns["region_type"] = _cleaned(stats.texts("region_type"), tags.name)
-    columns["data_type"] = _cleaned(stats.texts("data_type"), _data_type)
-    columns["shape"] = _cleaned(stats.texts("shape"), tags.shape)
-    return columns
-
-
-def _cleaned(texts: Texts, clean: Callable[[str | None], str | None]) -> Texts:
-    codes = np.where(texts.codes == NONE, len(texts.values), texts.codes)
-    return Texts(codes, [clean(value) for value in (*texts.values, None)])
-
-
-def _data_type(recorded: str | None) -> str:
-    if recorded is not None and recorded.isascii() and recorded.isdecimal() and len(recorded) < 20:
-        return data_type_name(int(recorded))
-    return tags.name(recorded) or INVALID
+    columns["allocator"] = stats.texts(*_ALLOCATOR_STATS)
+    return columns | {column: stats.texts(stat) for column, stat in _TAGS.items()}

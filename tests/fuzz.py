@@ -1,0 +1,138 @@
+"""Coverage-guided fuzzing of a parser, and of the analysis of whatever it accepts.
+
+Usage: python tests/fuzz.py PARSER SECONDS. A parser may refuse its input with a ProfanError. Any other
+exception, a hang or 2 GB of memory is a finding, and is saved under fuzz-findings/.
+"""
+
+import gzip
+import io
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["profan"]):
+    from profan.analysis import tables
+    from profan.analysis.digest import digest, report
+    from profan.analysis.host import analyse
+    from profan.errors import ProfanError
+    from profan.model.failure import OomLog
+    from profan.model.host import HostData
+    from profan.model.trace import Trace
+    from profan.read import schemas
+    from profan.read.event_file import read_event_file
+    from profan.read.graph_def import parse_graph_file
+    from profan.read.hlo import parse_module
+    from profan.read.memory_profile import read_memory_profile
+    from profan.read.oom_dump import parse_dump
+    from profan.read.oom_log import parse_log
+    from profan.read.records import record_run
+    from profan.read.xplane import read_xplane
+    from profan.render.summary import summary
+
+FIXTURES = Path(__file__).parent / "fixtures"
+MAX_INPUT_BYTES = 40_000
+
+
+def examine(**parts):
+    host = analyse(HostData("host", **parts))
+    tables.allocations(host)
+    summary(report("run", [digest(host)], None, None))
+
+
+def xplane(data):
+    if data:  # inputs this small never reach it otherwise
+        record_run(data, 0, len(data), 0x22)
+    examine(trace=read_xplane(data, "x"))
+
+
+def summary_file(data):
+    examine(trace=read_memory_profile(data, "x.json" if data.startswith(b"{") else "x.pb"))
+
+
+def hlo(data):
+    if module := parse_module(data):
+        tables.xla_buffers(analyse(HostData("host", Trace("x", modules=(module,)))))
+
+
+def graph(data):
+    program = read_event_file(io.BytesIO(data))
+    for each in (program if program.graphs or program.layers else parse_graph_file(data, "x")).graphs:
+        list(each.nodes.values())
+
+
+def log(data):
+    if found := parse_log([data[:999], data[999:]], "x"):
+        examine(oom=found)
+
+
+def dump(data):
+    examine(oom=OomLog((parse_dump(data, "x"),)))
+
+
+def read_all(pattern):
+    return [path.read_bytes() for path in FIXTURES.rglob(pattern) if path.is_file()]
+
+
+def constructed_traces():
+    from builder import conv_step
+
+    return [conv_step(kernels=True).to_bytes(), *read_all("*.xplane.pb")]
+
+
+def summaries():
+    """Cut down to a few events, so that mutations land in every part."""
+    from google.protobuf import json_format
+
+    profile = schemas.message("memory_profile.MemoryProfile").FromString(read_all("*.memory_profile.pb")[0])
+    for part in profile.memory_profile_per_allocator.values():
+        for listed in (part.sampled_timeline_snapshots, part.memory_profile_snapshots, part.active_allocations):
+            del listed[4:]
+    whole = gzip.decompress(read_all("*.memory_profile.json.gz")[0])
+    return [profile.SerializeToString(), json_format.MessageToJson(profile, indent=None).encode(), whole]
+
+
+def programs():
+    spaces = map(schemas.message("xplane.Space").FromString, read_all("*.xplane.pb"))
+    entries = [entry for space in spaces for plane in space.planes for entry in plane.event_metadata.values()]
+    return [stat.bytes_value for entry in entries for stat in entry.stats if stat.bytes_value]
+
+
+def graphs():
+    return [
+        *read_all("events.out.*"),
+        b'node { name: "a" op: "Mul" input: "b:1" attr { key: "T" value { type: DT_FLOAT } } }',
+    ]
+
+
+TARGETS = {
+    "xplane": (xplane, constructed_traces),
+    "summary": (summary_file, summaries),
+    "hlo": (hlo, programs),
+    "graph": (graph, graphs),
+    "log": (log, lambda: read_all("*.log") + read_all("*.txt")),
+    "dump": (dump, lambda: read_all("dump_*")),
+}
+
+
+def main(name, seconds):
+    target, seeds = TARGETS[name]
+
+    def run(data):
+        try:
+            target(data)
+        except ProfanError:
+            return
+
+    Path("fuzz-findings").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as corpus:
+        for number, seed in enumerate(seeds()):
+            Path(corpus, str(number)).write_bytes(seed[:MAX_INPUT_BYTES])
+        limits = [f"-max_total_time={seconds}", f"-max_len={MAX_INPUT_BYTES}", "-timeout=20", "-rss_limit_mb=2048"]
+        atheris.Setup([sys.argv[0], corpus, f"-artifact_prefix=fuzz-findings/{name}-", *limits], run)
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
