@@ -13,11 +13,11 @@ def augment(image):
     return tf.image.resize(image, (128, 128))
 
 
-images = tf.random.uniform((32, 128, 128, 3))
-dataset = tf.data.Dataset.from_tensor_slices(images).map(augment, num_parallel_calls=8).batch(8).prefetch(2)
+images = tf.random.uniform((8, 128, 128, 3))
+dataset = tf.data.Dataset.from_tensor_slices(images).map(augment, num_parallel_calls=8).batch(4).prefetch(2)
 
 total = 0.0
-for _ in range(150):
+for _ in range(400):
     for batch in dataset:
         total += float(tf.reduce_mean(batch))
-print(f"mean brightness {total / 600:.2f}")
+print(f"mean brightness {total / 800:.2f}")

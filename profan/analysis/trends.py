@@ -8,6 +8,7 @@ import pandas as pd
 
 from profan.analysis.process import counter
 from profan.model.arrays import Floats, Ints
+from profan.model.finding import Finding
 from profan.model.recording import Census, Recording
 from profan.model.units import counted, format_bytes
 
@@ -17,6 +18,7 @@ _WARM_UP_SHARE = 0.15
 _LATE_SHARE = 0.6  # a leak may begin partway through
 _PARTS = 6
 _STEADY_SHARE = 1 / 3  # of the median rate, which the parts must reach
+_EVEN_SHARE = 0.25
 _LONG_TAIL_SECONDS = 10
 
 
@@ -25,6 +27,7 @@ class Trend:
     rate: float  # bytes per unit of the stretch
     start: float
     end: float
+    is_even: bool  # the same rate in every part, as a leak's is
 
     @property
     def total_bytes(self) -> int:
@@ -56,6 +59,9 @@ class Stretch:
 
     def in_words(self, rate: float) -> str:
         return f"{format_bytes(rate)} a {'step' if self.is_by_step else 'second'}"
+
+    def rate_of(self, finding: Finding) -> int:
+        return (finding.bytes_per_step if self.is_by_step else finding.bytes_per_second) or 0
 
     def per_step(self, rate: float) -> int | None:
         return round(rate) if self.is_by_step else None
@@ -136,4 +142,4 @@ def _steady_rise(positions: Floats, values: Ints) -> Trend | None:
     lags = rates < _STEADY_SHARE * rate
     if rate <= 0 or lags[-1] or lags.sum() > 1 or values[lowest[-1]] <= values[lowest[0]]:
         return None
-    return Trend(rate, float(positions[0]), float(positions[-1]))
+    return Trend(rate, float(positions[0]), float(positions[-1]), bool((abs(rates / rate - 1) < _EVEN_SHARE).all()))

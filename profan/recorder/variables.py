@@ -17,7 +17,7 @@ def _is_class(*names: str) -> Callable[[type], bool]:
 
 
 def function_graphs(objects: list[Any]) -> list[Any]:
-    return [graph for graph in heap.instances(objects, _is_class("FuncGraph")) if "name" in vars(graph)]
+    return [graph for graph in heap.instances(objects, _is_class("FuncGraph")) if hasattr(graph, "name")]
 
 
 def layers(objects: list[Any]) -> dict[str, Any]:

@@ -156,7 +156,7 @@ def _call_site(called: Any) -> Hashable:
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
-    return id(frame.f_code), frame.f_lineno, vars(called).get("_name") if callable(called) else None
+    return id(frame.f_code), frame.f_lineno, getattr(called, "_name", None) if callable(called) else None
 
 
 def _described(argument: Any) -> str:

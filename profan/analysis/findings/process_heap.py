@@ -73,7 +73,7 @@ def heap_growth(recording: Recording, run: Stretch, known: list[Finding]) -> lis
     # Graphs and garbage are made of Python objects and native memory alike.
     is_mixed = any(each.kind in ("retracing", "reference_cycles") for each in causes)
     retention = None if causes else _malloc_retention(recording, run)
-    trend = _unexplained(run, causes, is_retained=retention is not None)
+    trend = _unexplained(recording, run, causes, is_retained=retention is not None)
     found = [retention] if retention else []
     if trend is None:
         return found
@@ -89,21 +89,22 @@ def heap_growth(recording: Recording, run: Stretch, known: list[Finding]) -> lis
     return found
 
 
-def _unexplained(run: Stretch, causes: list[Finding], *, is_retained: bool) -> Trend | None:
+def _unexplained(recording: Recording, run: Stretch, causes: list[Finding], *, is_retained: bool) -> Trend | None:
     """malloc's count is exact, but takes in a growing pool's regions whole. RSS sees what bypasses malloc."""
     samples = run.samples
-    tensors = run.trend(counter(samples, "tensor_bytes"))
-    has_growing_pool = tensors is not None and tensors.total_bytes >= MIB
-    live = None if has_growing_pool else run.trend(counter(samples, "malloc_live_bytes"))
-    resident = None if is_retained else run.trend(anonymous_bytes(samples))
-    # A pool's regions become resident as they are touched, which can add about as much again as its peak.
-    slack = 0 if has_growing_pool else int(counter(samples, "tensor_peak_bytes").max())
-    if resident and resident.total_bytes <= slack and run.has("malloc_live_bytes"):
-        resident = None
+    in_use = counter(samples, "tensor_bytes")
+    resident = None if is_retained else run.trend(_without_censuses(anonymous_bytes(samples) - in_use, recording, run))
+    if resident and run.has("malloc_live_bytes"):
+        # Free pages, malloc's and the pool's, become resident as they are touched. That comes in lumps, and ends.
+        free = 0 if resident.is_even else counter(samples, "malloc_free_bytes").max()
+        resident = resident if resident.total_bytes > free + counter(samples, "tensor_peak_bytes").max() else None
+    if (tensors := run.trend(in_use)) and tensors.total_bytes >= MIB:
+        return resident if resident and 2 * resident.rate > tensors.rate else None
+    live = run.trend(counter(samples, "malloc_live_bytes"))
     trend = resident if resident and (live is None or resident.rate > 2 * live.rate) else live
-    leaks = [each for each in causes if each.kind == "leak" and not has_growing_pool and not run.has("device_bytes")]
-    explained = sum((each.bytes_per_step if run.is_by_step else each.bytes_per_second) or 0 for each in leaks)
-    explained += round(tensors.rate) if tensors and has_growing_pool else 0
+    # Tensors that no allocator counts are part of malloc's heap.
+    leaks = [each for each in causes if each.kind == "leak" and not run.has("device_bytes")]
+    explained = sum(run.rate_of(each) for each in leaks)
     return replace(trend, rate=trend.rate - explained) if trend and trend.rate > 1.5 * explained else None
 
 
@@ -197,17 +198,18 @@ def _malloc_retention(recording: Recording, run: Stretch) -> Finding | None:
     rise = min(run.level(values, *late) - run.level(values, *early) for values in (resident, idle))
     if not _NOTABLE_RETENTION_BYTES <= rise <= run.level(free, *late):
         return None
-    # A leak that bypasses malloc looks the same, except that it is steady and no trim gives it back.
-    returned, steady, freeing = _returned_bytes(recording), run.trend(idle), run.trend(free)
-    is_confirmed = (returned or 0) >= rise * (0.6 if steady else 0.25)
-    if not (is_confirmed or (steady and freeing and 2 * freeing.rate >= steady.rate)):
+    # A leak that bypasses malloc looks the same, but it is even, adds nothing free, and no trim gives it back.
+    returned, steady = _returned_bytes(recording), run.trend(idle)
+    accounted = max(returned or 0, run.level(free, *late) - run.level(free, *early))
+    if accounted < rise * (0.6 if steady and steady.is_even else 0.25):
         return None
     is_lasting = 10 * (run.level(idle, *late) - run.level(idle, *middle)) >= rise
+    is_large = 2 * rise >= run.level(counter(run.samples, "rss_bytes"), *early)
     rate = rise / float(np.ptp(run.positions))
     trim = f", and at the end `malloc_trim` gave back {format_bytes(returned)}" if returned else ""
     return Finding(
         kind="malloc_retention",
-        severity="warning" if is_lasting else "info",
+        severity="warning" if is_lasting or is_large else "info",
         title=f"RSS grows by {format_bytes(rise)} because malloc keeps freed memory"
         + ("" if is_lasting else ", and soon levels off"),
         evidence=f"Over {run.extent}, RSS gains {format_bytes(rise)} that no live block accounts for. malloc holds "

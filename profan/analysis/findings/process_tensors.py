@@ -106,18 +106,14 @@ def tensor_verdicts(
     if run is None:
         return [_with_holder(leak, holder) for leak, holder in leaks] + others
     lasting = [_with_holder(leak, holder) for leak, holder in leaks if not _has_stopped(leak, run)]
-    known = sum((each.bytes_per_step if run.is_by_step else each.bytes_per_second) or 0 for each in lasting)
-    if (late := _untraced_leak(recording, run, holders)) and _rate(late, run) > 2 * known:
+    known = sum(map(run.rate_of, lasting))
+    if (late := _untraced_leak(recording, run, holders)) and run.rate_of(late) > 2 * known:
         return [late, *lasting]
     if lasting:
         return lasting + others
     if leaks or not others:
         others.append(_undecided(next((leak.allocator for leak, _ in leaks), None), has_stopped=bool(leaks)))
     return [_for_the_whole_run(each, recording, run) for each in others]
-
-
-def _rate(finding: Finding, run: Stretch) -> int:
-    return (finding.bytes_per_step if run.is_by_step else finding.bytes_per_second) or 0
 
 
 def _holder_of(leak: Finding, holders: list[Growing]) -> Growing | None:

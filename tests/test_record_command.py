@@ -1,0 +1,156 @@
+"""`profan record` does no harm. None of these scripts needs TensorFlow."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from recorded import findings, python, record, script
+
+import profan
+
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")
+
+INTROSPECT = """
+    import os, sys
+    print(sys.argv, __name__, os.path.basename(__file__), sys.path, sys.stdin.read(), "pandas" in sys.modules)
+    print(sorted((name, value) for name, value in os.environ.items() if name not in ("_", "TF_BFC_MEMORY_DUMP")))
+    print("to standard error", file=sys.stderr)
+    sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize("start", [["train.py"], ["-m", "train"]])
+def test_the_script_sees_and_gives_what_it_would_without_profan(tmp_path, start):
+    script(tmp_path, INTROSPECT)
+    arguments = [*start, "-o", "x", "--help", "--", "two words", "-m", ""]
+    plain, recorded = (run(*arguments, cwd=tmp_path, input="typed") for run in (python, record))
+    assert (recorded.returncode, recorded.stdout) == (7, plain.stdout)
+    assert recorded.stderr.startswith(plain.stderr)
+    assert "profan report logs" in recorded.stderr
+
+
+def test_a_traceback_is_the_usual_one(tmp_path):
+    script(tmp_path, "def train():\n    raise ValueError('bad batch')\ntrain()")
+    plain, recorded = (run("train.py", cwd=tmp_path) for run in (python, record))
+    assert recorded.returncode == 1
+    assert recorded.stderr.startswith(plain.stderr)
+
+
+def test_the_users_own_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'mine'")
+    script(tmp_path, "import sys; print(sys.modules['sitecustomize'].MARK)")
+    assert record("train.py", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)}).stdout == "mine\n"
+
+
+def test_only_allow_listed_settings_are_kept(tmp_path):
+    script(tmp_path, "import os; os.chdir('/')")
+    secrets = {"TF_TOKEN_app": "hunter2", "TF_CONFIG": "hunter2", "AWS_SECRET_ACCESS_KEY": "hunter2"}
+    record("train.py", "--password=hunter2", cwd=tmp_path, env=secrets | {"MALLOC_ARENA_MAX": "3"})
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "logs").rglob("*.*"))
+    assert b'"MALLOC_ARENA_MAX":"3"' in stored
+    assert b"hunter2" not in stored
+
+
+def test_a_recorder_that_fails_is_a_warning(tmp_path):
+    script(tmp_path, "import shutil, time; shutil.rmtree('logs'); time.sleep(0.5); print('trained')")
+    result = record("train.py", cwd=tmp_path)
+    assert (result.returncode, result.stdout) == (0, "trained\n")
+    assert "profan: warning: could not" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@posix
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_signal_ends_the_script_and_leaves_a_report(tmp_path, name):
+    script(tmp_path, "import os, time; print(os.getpid(), flush=True); time.sleep(600)")
+    command = [sys.executable, "-m", "profan", "record", "train.py"]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+
+    def heed_interrupts():  # a shell starts its background jobs with them ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, cwd=tmp_path, text=True, preexec_fn=heed_interrupts, **pipes) as process:
+        script_id = int(process.stdout.readline())
+        os.kill(script_id if name == "SIGKILL" else process.pid, getattr(signal, name))
+        _, err = process.communicate(timeout=120)
+    assert process.returncode == 128 + getattr(signal, name)
+    assert "profan report logs" in err
+    assert len(profan.load(tmp_path / "logs").process())
+    assert ("The process was killed" in err) == (name != "SIGINT")
+
+
+@posix
+def test_a_terminal_stays_a_terminal_and_lines_keep_their_order(tmp_path):
+    script(tmp_path, "import os\nfor n in range(6): os.write(1 + n % 2, b'%d%d ' % (n, os.isatty(1 + n % 2)))")
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "profan", "record", "train.py"]
+    with (
+        subprocess.Popen(command, cwd=tmp_path, stdout=theirs, stderr=theirs),
+        open(ours, "rb", closefd=False) as shown,
+    ):
+        first_line = shown.readline()
+    os.close(ours), os.close(theirs)
+    assert first_line.startswith(b"01 11 21 31 41 51 ")
+
+
+@posix
+def test_a_forked_child_records_nothing(tmp_path):
+    script(tmp_path, "import os, sys\nif not os.fork(): sys.exit()\nos.wait()")
+    record("train.py", cwd=tmp_path)
+    assert list(profan.load(tmp_path / "logs").process()["moment"]).count("end") == 1
+
+
+def test_a_block_finds_a_dict_of_arrays_and_keeps_none_of_its_locals_alive(tmp_path):
+    text = """
+        import gc, weakref, numpy as np, profan
+
+        class Trainer:
+            def __init__(self):
+                self.cache = {}
+
+        def main():
+            trainer, early = Trainer(), np.ones(3)
+            watched = weakref.ref(early)
+            with profan.record("logs", tracemalloc=True) as recorder:
+                for step in range(60):
+                    values = np.ones(1 << 16)
+                    trainer.cache[step] = values
+                    recorder.step()
+                del early
+                assert watched() is None
+        main()
+    """
+    result = python(script(tmp_path, text), cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    found = findings(tmp_path / "logs")["python_heap_growth"]
+    assert "the dict `Trainer.cache`" in found["title"]
+    assert found["source"] == "train.py:12"
+    assert found["bytes_per_step"] == pytest.approx(8 << 16, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["missing.py"], "no such script"),
+        (["python", "train.py"], "Leave out `python`"),
+        (["--steps", "5", "train.py"], "FIRST:LAST"),
+        (["--steps", "5:2", "train.py"], "FIRST <= LAST"),
+        (["--allocator", "jemalloc", "train.py"], "auto, bfc, native"),
+        (["-o", "train.py", "train.py"], "cannot be written"),
+        (["-o", "memory://logs", "train.py"], "local folder"),
+    ],
+)
+def test_bad_arguments_stop_before_the_script_starts(tmp_path, monkeypatch, cli, arguments, words):
+    monkeypatch.chdir(tmp_path)
+    script(tmp_path, "open('ran', 'w')")
+    result = cli("record", *arguments)
+    assert (result.status, os.listdir()) == (2, ["train.py"])
+    assert words in result.err
+
+
+def test_a_block_runs_even_if_its_logdir_cannot_be_written(tmp_path, capsys):
+    with profan.record(script(tmp_path, "")) as recorder:
+        recorder.step()
+    assert "could not record to" in capsys.readouterr().err

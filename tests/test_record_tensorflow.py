@@ -1,0 +1,129 @@
+"""The three ways in, on real TensorFlow."""
+
+from importlib.util import find_spec
+
+import pytest
+from recorded import findings, growth_warnings, line_of, python, record, script
+
+import profan
+
+pytestmark = [pytest.mark.tensorflow, pytest.mark.skipif(not find_spec("tensorflow"), reason="needs TensorFlow")]
+
+FIT = """
+    import os, numpy as np, tensorflow as tf
+    tf.config.set_visible_devices([], "GPU")  # both fail once TensorFlow has started
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+    keras = tf.keras
+    keras.utils.set_random_seed(1)
+    model = keras.Sequential([keras.Input((64,)), keras.layers.Dense(96, name="hidden"), keras.layers.Dense(1)])
+    model.compile("adam", "mse")
+    x = np.random.rand(320, 64).astype("float32")
+"""
+
+
+def labels(logdir):
+    return list(profan.load(logdir).steps()["label"])
+
+
+def test_fit_gives_the_same_results_and_errors_when_recorded(tmp_path):
+    text = """
+    print(model.fit(x, x[:, :1], epochs=2, verbose=0).history, "TF_CPU_ALLOCATOR_USE_BFC" in os.environ)
+    model(x[:, :5])
+    """
+    script(tmp_path, FIT + text)
+    plain, recorded = python("train.py", cwd=tmp_path), record("--steps", "2:5", "train.py", cwd=tmp_path)
+    assert (recorded.returncode, recorded.stdout) == (1, plain.stdout)
+    assert plain.stderr[plain.stderr.index("Traceback") :] in recorded.stderr
+    assert "profan: warning" not in recorded.stderr
+    assert labels(tmp_path / "logs") == ["step 2", "step 3", "step 4", "step 5"]
+    rows = profan.load(tmp_path / "logs").breakdown()
+    kernels = rows[(rows["origin"] == "before_profile") & (rows["inferred_shape"] == "[64,96]")]
+    assert sorted(kernels["role"]) == ["optimizer state", "optimizer state", "weights"]
+
+
+@pytest.mark.parametrize("legacy", ["0", "1"] if find_spec("tf_keras") else ["0"])
+def test_the_callback_adds_each_fit_to_one_recording(tmp_path, legacy):
+    text = """
+    import profan
+    for _ in range(3):
+        model.fit(x, x[:, :1], validation_split=0.2, verbose=0, callbacks=[profan.KerasCallback("logs", steps=(1, 4))])
+    assert len(profan.load("logs").process())
+    assert not hasattr(tf.data.Dataset.__iter__, "autograph_info__") and "TF_BFC_MEMORY_DUMP" not in os.environ
+    """
+    settings = {"TF_USE_LEGACY_KERAS": legacy, "TF_CPU_ALLOCATOR_USE_BFC": "true"}
+    result = python(script(tmp_path, FIT + text), cwd=tmp_path, env=settings)
+    assert result.returncode == 0, result.stderr
+    assert "profan: warning" not in result.stderr
+    profile = profan.load(tmp_path / "logs")
+    assert len(profan.runs(tmp_path / "logs")) == 1
+    assert labels(tmp_path / "logs") == ["step 1", "step 2", "step 3", "step 4"]
+    assert profile.process()["step"].max() == 3 * (8 + 2) - 1
+    rows = profile.allocations()
+    assert rows[rows["layer"] == "hidden"]["source"].str.startswith("train.py:").any()
+
+
+def test_blocks_step_by_hand_and_give_way_to_the_scripts_own_profiler(tmp_path):
+    text = """
+        import tensorflow as tf, profan
+
+        def loop(recorder, steps):
+            for _ in range(steps):
+                tf.ones((64, 64)) + 1
+                recorder.step()
+
+        with profan.record("whole") as recorder:
+            loop(recorder, 5)
+        with profan.record("interrupted") as recorder:
+            loop(recorder, 3)
+            with tf.profiler.experimental.Profile("theirs"):
+                loop(recorder, 3)
+        with tf.profiler.experimental.Profile("theirs too"), profan.record("late") as recorder:
+            loop(recorder, 20)
+    """
+    result = python(script(tmp_path, text), cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert labels(tmp_path / "whole") == [f"step {number}" for number in range(5)]
+    assert "a profiler of its own" in result.stderr
+    assert "already running" in result.stderr
+    assert all(len(profan.load(tmp_path / name).allocations()) for name in ("interrupted", "theirs", "theirs too"))
+    assert profan.load(tmp_path / "late").process()["step"].max() == 20
+
+
+def test_a_loop_with_no_steps_is_judged_by_time_even_after_sigkill(tmp_path):
+    text = """
+        import os, time, tensorflow as tf
+        kept = []
+        for _ in range(500):
+            kept.append(tf.random.normal((256, 256)))
+            time.sleep(0.025)
+        os.kill(os.getpid(), 9)
+    """
+    script(tmp_path, text)
+    assert record("train.py", cwd=tmp_path).returncode == 137
+    leak = findings(tmp_path / "logs")["leak"]
+    assert growth_warnings(tmp_path / "logs") == ["leak"]
+    assert "the list `kept`" in leak["title"]
+    assert leak["bytes_per_second"] > 0
+
+
+@pytest.mark.parametrize("log_level", ["0", "3"], ids=["with the allocator's log", "with logging off"])
+def test_running_out_of_memory_gets_a_verdict(tmp_path, log_level):
+    text = """
+        import tensorflow as tf
+
+        @tf.function
+        def embed(seed):
+            return tf.fill((1024, 2048), seed, name="embedding")
+
+        kept = []
+        for step in range(100):
+            kept.append(embed(tf.constant(1.0 * step)))
+    """
+    path = script(tmp_path, text)
+    settings = {"TF_CPU_BFC_MEM_LIMIT_IN_MB": "60", "TF_CPP_MIN_LOG_LEVEL": log_level}
+    result = record("train.py", cwd=tmp_path, env=settings)
+    assert result.returncode == 1
+    assert "[oom_capacity]" in result.stderr
+    assert findings(tmp_path / "logs")["oom_capacity"]["size_bytes"] == 8 << 20
+    held = profan.load(tmp_path / "logs").breakdown(at="failure").iloc[0]
+    assert (held["op_name"], held["source"]) == ("embedding", f"train.py:{line_of(path, 'tf.fill')}")

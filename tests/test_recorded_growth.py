@@ -1,0 +1,168 @@
+"""The verdicts on a process's growth, from constructed counters."""
+
+import math
+import random
+
+import pytest
+from builder import TraceBuilder
+from recorded import MIB, JournalBuilder, findings, growth_warnings
+
+KIB = 1 << 10
+CPU = "bfc_cpu_allocator_for_gpu"
+
+
+def holder(length, *, tensors=0, other=0, **more):
+    sizes = {"length": length, "tensor_bytes": length * tensors, "other_bytes": length * other}
+    return {"identity": 7, "container": "list", "name": "kept in main()", "source": "train.py:9", **sizes, **more}
+
+
+def leaking_trace(logdir):
+    trace = TraceBuilder(CPU)
+    for step in range(11):
+        with trace.step(step):
+            trace.tensor("embedding", [512, 512])
+    trace.write(logdir)
+
+
+NOT_GROWTH = {
+    "flat": lambda step: {},
+    "noise": lambda step: {"live": random.Random(step).randrange(30 * MIB)},
+    "a warm-up that levels off": lambda step: {"live": round(80 * MIB * (1 - math.exp(-step / 25)))},
+    "one jump": lambda step: {"live": 64 * MIB * (step > 120)},
+    "a pool that adds two regions": lambda step: {"live": 64 * MIB * (step > 60) + 128 * MIB * (step > 150)},
+    "a sawtooth": lambda step: {"tensors": step % 20 * MIB},
+    "the profiler's own buffers": lambda step: {"live": min(step, 10) * 20 * MIB},
+    "a few MiB of caches": lambda step: {"live": step * 10 * KIB},
+    "a mapped file being read": lambda step: {"other": step * MIB, "file_bytes": (300 + step) * MIB},
+}
+
+
+@pytest.mark.parametrize("shape", NOT_GROWTH)
+def test_what_is_not_growth_gets_no_warning(tmp_path, shape):
+    JournalBuilder().run(NOT_GROWTH[shape]).write(tmp_path)
+    assert growth_warnings(tmp_path) == []
+
+
+@pytest.mark.parametrize(("where", "words"), [("live", "from malloc"), ("other", "bypasses malloc")])
+def test_native_growth_has_the_right_rate(tmp_path, where, words):
+    JournalBuilder().run(lambda step: {where: step * 300 * KIB, "free": 200 * MIB}).write(tmp_path)
+    found = findings(tmp_path)["native_growth"]
+    assert growth_warnings(tmp_path) == ["native_growth"]
+    assert found["bytes_per_step"] == 300 * KIB
+    assert found["bytes_per_second"] == pytest.approx(3000 * KIB, rel=1e-3)
+    assert words in found["evidence"]
+
+
+def test_a_leak_that_begins_halfway_is_found(tmp_path):
+    JournalBuilder().run(lambda step: {"live": max(step - 115, 0) * MIB}, censuses=(11, 130)).write(tmp_path)
+    assert findings(tmp_path)["native_growth"]["bytes_per_step"] == MIB
+
+
+def test_without_steps_growth_is_by_the_second(tmp_path):
+    journal = JournalBuilder()
+    for tick in range(100):
+        journal.sample(0, "timer", live=tick * MIB, time_ns=journal.time_ns(tick))
+    journal.census(0).census(0).write(tmp_path)
+    found = findings(tmp_path)["native_growth"]
+    assert (found["bytes_per_step"], found["bytes_per_second"]) == (None, pytest.approx(10 * MIB, rel=1e-3))
+
+
+def test_without_glibc_rss_alone_decides(tmp_path):
+    absent = {"malloc_live_bytes": None, "malloc_free_bytes": None, "file_bytes": None}
+    JournalBuilder().run(lambda step: {"other": step * MIB, **absent}).write(tmp_path)
+    assert "keeps no figures" in findings(tmp_path)["native_growth"]["evidence"]
+
+
+def test_native_code_is_not_blamed_before_pythons_heap_was_counted(tmp_path):
+    JournalBuilder().run(lambda step: {"live": step * MIB}, censuses=[11], ends=False).write(tmp_path)
+    assert growth_warnings(tmp_path) == ["leak_undecided"]
+    assert findings(tmp_path)["partial_coverage"]["title"].startswith("The process was killed")
+
+
+def test_kept_arrays_are_pythons_heap_with_their_container(tmp_path):
+    def at_census(step):
+        return {"array_bytes": step * MIB, "holders": [holder(step, other=MIB)]}
+
+    JournalBuilder().run(lambda step: {"live": step * MIB}, at_census=at_census).write(tmp_path)
+    found = findings(tmp_path)["python_heap_growth"]
+    assert growth_warnings(tmp_path) == ["python_heap_growth"]
+    assert (found["bytes_per_step"], found["source"]) == (MIB, "train.py:9")
+    assert "the list `kept` in `main()`" in found["title"]
+
+
+def test_a_small_python_list_does_not_hide_a_native_leak(tmp_path):
+    journal = JournalBuilder().run(lambda step: {"live": step * MIB}, at_census=lambda n: {"array_bytes": n * 20 * KIB})
+    journal.write(tmp_path)
+    assert growth_warnings(tmp_path) == ["native_growth"]
+
+
+def test_free_memory_that_a_trim_returns_is_retention(tmp_path):
+    JournalBuilder().run(lambda step: {"idle": step * 300 * KIB}).write(tmp_path)
+    assert growth_warnings(tmp_path) == ["malloc_retention"]
+
+
+def test_lumpy_growth_of_mallocs_free_memory_is_retention_even_if_no_trim_returns_it(tmp_path):
+    journal = JournalBuilder().run(lambda step: {"idle": step // 17 * 5 * MIB}, ends=False)
+    journal.sample(200, "end", idle=55 * MIB).sample(200, "trimmed", idle=55 * MIB).write(tmp_path)
+    assert growth_warnings(tmp_path) == ["malloc_retention"]
+
+
+def test_retention_that_stops_at_once_is_no_warning(tmp_path):
+    JournalBuilder().run(lambda step: {"idle": min(max(step - 11, 0), 10) * 5 * MIB}).write(tmp_path)
+    assert findings(tmp_path)["malloc_retention"]["severity"] == "info"
+
+
+def test_a_leak_in_the_trace_gains_its_container_and_is_not_counted_twice(tmp_path):
+    leaking_trace(tmp_path)
+    JournalBuilder().run(
+        lambda step: {"tensors": step * MIB},
+        at_census=lambda step: {"tensor_bytes": step * MIB, "holders": [holder(step, tensors=MIB, shape="[512,512]")]},
+    ).write(tmp_path)
+    found = findings(tmp_path)["leak"]
+    assert growth_warnings(tmp_path) == ["leak"]
+    assert (found["op_name"], found["bytes_per_step"]) == ("embedding", MIB)
+    assert "grew from 11 to 100 items" in found["evidence"]
+
+
+def test_a_buffer_that_fills_during_the_trace_is_no_leak(tmp_path):
+    leaking_trace(tmp_path)
+    JournalBuilder().run(lambda step: {"tensors": min(step, 16) * MIB}).write(tmp_path)
+    assert growth_warnings(tmp_path) == []
+    assert "no_leak" in findings(tmp_path)
+
+
+def test_tensors_that_no_python_object_holds_may_be_a_cache(tmp_path):
+    JournalBuilder().run(lambda step: {"tensors": step * MIB}).write(tmp_path)
+    assert growth_warnings(tmp_path) == ["leak_undecided"]
+    assert "`cache`" in findings(tmp_path)["leak_undecided"]["evidence"]
+
+
+def garbage(count):
+    group = {"data_type": "float", "shape": "[512,512]", "count": count, "size_bytes": count * MIB}
+    return {"freed_bytes": count * MIB, "collected": [group]}
+
+
+def test_a_leak_that_the_collector_frees_is_reference_cycles(tmp_path):
+    leaking_trace(tmp_path)
+    previous = {11: 0, 30: 11, 90: 30}
+    journal = JournalBuilder().run(
+        lambda step: {"tensors": (step - max(each for each in (0, *previous) if each < step)) * MIB},
+        censuses=previous,
+        at_census=lambda step: garbage(step - previous[step]),
+    )
+    journal.write(tmp_path)
+    assert growth_warnings(tmp_path) == ["reference_cycles"]
+    assert findings(tmp_path)["reference_cycles"]["bytes_per_step"] == MIB
+
+
+def test_garbage_of_the_set_up_and_of_the_scripts_end_is_no_growth(tmp_path):
+    journal = JournalBuilder().run(censuses=[11], at_census=lambda step: garbage(50))
+    journal.census(200, is_final=True, **garbage(50)).write(tmp_path)
+    assert growth_warnings(tmp_path) == []
+
+
+@pytest.mark.parametrize(("last_step", "expected"), [(200, ["retracing"]), (8, [])])
+def test_retracing_counts_only_while_it_goes_on(tmp_path, last_step, expected):
+    journal = JournalBuilder().run(lambda step: {"live": min(step, last_step) * 200 * KIB})
+    journal.add("function", name="step", calls=last_step, last_step=last_step, is_recreated=False).write(tmp_path)
+    assert growth_warnings(tmp_path) == expected
