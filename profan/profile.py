@@ -143,8 +143,8 @@ class Profile:
             self._check_output(path)
         page = html.render(self._report())
         if path is not None:
-            output.write_file(path, page.encode())
-        return page
+            output.write_file(path, page)
+        return page.decode()
 
     def show(self) -> None:
         """Show the report: below the cell in a notebook, and in a browser elsewhere."""

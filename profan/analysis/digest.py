@@ -1,6 +1,7 @@
 """Boils a host down to its small results, and all hosts down to a report."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -59,10 +60,16 @@ def report(run: str, digests: Sequence[Digest], allocator: str | None, compariso
         run=run,
         verdict=verdict(ordered, views, outliers, found["xla_buffers"], comparison),
         tables=found,
-        digests=tuple(digests),
+        digests=tuple(_with_maps_of(each, allocator) for each in digests),
         views=views,
         outliers=outliers,
         findings=alike,
         origins=ORIGINS,
         comparison=comparison,
+    )
+
+
+def _with_maps_of(each: Digest, allocator: str | None) -> Digest:
+    return replace(
+        each, address_maps=tuple(found for found in each.address_maps if allocator in (None, found.allocator))
     )

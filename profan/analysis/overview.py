@@ -12,6 +12,7 @@ from profan.model.units import MIB
 Row = Mapping[str, Any]
 
 _OUTLIER_SHARE = 0.1
+_ROUTINE = ("batch_headroom", "no_leak", "untagged_allocations", "leak_undecided")
 _FIGURE = re.compile(r"\d[\d,.]*( ?[KMGTP]?i?B\b)?|(?<=\w)s\b")
 
 
@@ -54,7 +55,13 @@ def alike(findings: Sequence[Row]) -> tuple[tuple[Row, ...], ...]:
     for row in findings:
         wording = (_FIGURE.sub("", row[name]) for name in ("title", "advice"))
         groups.setdefault((row["kind"], row["severity"], row["op_name"], *wording), []).append(row)
-    return tuple(tuple(sorted(rows, key=_worst_first)) for rows in groups.values())
+    ordered = (tuple(sorted(rows, key=_worst_first)) for rows in groups.values())
+    return tuple(sorted(ordered, key=lambda rows: _news(rows[0])))
+
+
+def _news(row: Row) -> int:
+    """Urgent findings keep their order. Of the others, the routine ones come last."""
+    return -2 if row["severity"] != "info" else _ROUTINE.index(row["kind"]) if row["kind"] in _ROUTINE else -1
 
 
 def _worst_first(row: Row) -> tuple[int, ...]:

@@ -57,7 +57,9 @@ def _peak(view: AllocatorView, several_hosts: bool) -> str:
 
 
 def _shares(view: AllocatorView, purposes_bytes: Mapping[str, int], moment: int) -> str:
-    words = PURPOSES | {"before": f"{PURPOSES['before']} (usually weights and optimizer state)"}
+    words = dict(PURPOSES)
+    if "weights" not in purposes_bytes:
+        words["before"] += " (usually weights and optimizer state)"
     if owner := _sole_owner_of_others(view, moment):
         words["other"] = f"results of `{owner}`"
     total = sum(purposes_bytes.values())
@@ -66,7 +68,8 @@ def _shares(view: AllocatorView, purposes_bytes: Mapping[str, int], moment: int)
         for name, size in list(purposes_bytes.items())[:3]
         if size >= total * _WORTH_NAMING
     ]
-    return f": {', '.join(shares)}" if shares else ""
+    says_nothing = not shares or (len(shares) == 1 and shares[0].endswith(PURPOSES["other"]))
+    return "" if says_nothing else f": {', '.join(shares)}"
 
 
 def _sole_owner_of_others(view: AllocatorView, moment: int) -> str | None:

@@ -13,7 +13,7 @@ from profan.model.arrays import Floats, Ints
 from profan.model.report import AllocatorView, Holdings, Lifetimes, purpose
 
 # For one host, whose allocators share them by their number of events.
-MAX_POINTS, MAX_ROWS, MAX_ENTRIES, MAX_LIFETIMES = 3000, 2000, 10_000, 800
+MAX_POINTS, MAX_ROWS, MAX_ENTRIES, MAX_LIFETIMES = 2000, 2000, 20_000, 600
 _LEAST_SHARE = 0.2
 _VISIBLE_RANGE = 1000  # between the largest buffer of a chart and the smallest that could be seen
 _SCATTER = 40503  # 2**16 over the golden ratio
@@ -26,9 +26,11 @@ def allocator_views(host: Host) -> tuple[AllocatorView, ...]:
         for name, account in host.accounts.items()
     }
     chunks = list(failure_tables.breakdown_rows(host))
+    limits = {row["allocator"]: row["capacity_bytes"] for row in failure_tables.allocator_rows(host)}
     for name in dict.fromkeys(row["allocator"] for row in chunks):
         blank = AllocatorView(host.name, name or "unknown", (), listed_holdings([], 0, 0, Catalogue()), (), {}, {})
-        views[name] = _with_failure(views.get(name, blank), [row for row in chunks if row["allocator"] == name])
+        known = views.get(name) or replace(blank, budget_bytes=limits.get(name))
+        views[name] = _with_failure(known, [row for row in chunks if row["allocator"] == name])
     return tuple(views.values())
 
 

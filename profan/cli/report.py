@@ -31,7 +31,7 @@ def report(
     if baseline is not None:
         before = options.open_profile([baseline], None, None, None, jobs, scheduler, output=output)
     found = profile._report(allocator, before)
-    write_file(output, html.render(found).encode())
+    write_file(output, html.render(found))
     note(" ".join(found.verdict))
     note(f"Wrote {output}")
     if open_it:

@@ -23,17 +23,19 @@ MAX_PAGE_BYTES = 9_900_000
 # Every list on the page has a limit, so only the length of names can still make it too large.
 _TEXT_LIMITS = (2000, 300, 60, 12)
 _PLOTLY_PLACE = "<script id=plotly></script>"
+_SIZE = re.compile(r"\b[\d.,]+ [KMGTP]iB")
 _CODE = re.compile(r"`([^`]*)`")
 
 
-def render(report: Report) -> str:
+def render(report: Report) -> bytes:
+    """In UTF-8. plotly's megabytes are never decoded, which would take as long as all the rest."""
     has_charts = any(view.timeline for view in report.views) or page_data.recorded(report)
-    script = f"<script>{_plotly()}</script>" if has_charts else ""
+    script = b"<script>%b</script>" % _plotly() if has_charts else b""
     for limit in _TEXT_LIMITS:
-        page = _page(report, limit)
-        if len(page.encode()) + len(script.encode()) <= MAX_PAGE_BYTES:
+        page = _page(report, limit).encode()
+        if len(page) + len(script) <= MAX_PAGE_BYTES:
             break
-    return page.replace(_PLOTLY_PLACE, script)
+    return page.replace(_PLOTLY_PLACE.encode(), script)
 
 
 def framed(page: str) -> str:
@@ -88,6 +90,7 @@ def _environment(text_limit: int) -> jinja2.Environment:
         counted=units.counted,
         width=lambda part, whole: f"{100 * abs(part) / whole if whole else 0:.3f}%",
         prose=prose,
+        whole_sizes=lambda markup: Markup(_SIZE.sub(r'<span class="size">\g<0></span>', str(markup))),
         memory_kind=memory_kind,
     )
     environment.globals.update(
@@ -106,9 +109,9 @@ def _asset(name: str) -> str:
     return files("profan.templates").joinpath(name).read_text(encoding="utf-8")
 
 
-def _plotly() -> str:
+def _plotly() -> bytes:
     """The script is found without importing plotly's Python, which is slow."""
     spec = find_spec("plotly")
     if spec is None or spec.origin is None:
         raise UsageError("The report's charts need plotly. Run `pip install plotly`.")
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()

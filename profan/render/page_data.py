@@ -1,6 +1,8 @@
 """The one JSON value that the page's scripts draw from."""
 
+import base64
 import json
+import zlib
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
@@ -15,7 +17,8 @@ from profan.model.report import FOLDED, PURPOSES, AllocatorView, Digest, Report,
 
 Clean = Callable[[str], str]
 
-MAX_VIEWS, MAX_VIEW_BYTES = 64, 3_000_000
+MAX_VIEWS, MAX_VIEW_BYTES = 64, 3_500_000
+_PLAIN_BYTES = 1_000_000  # later views are deflated, and unpacked when the reader chooses one
 MAX_STEPS, MAX_SAMPLES, MAX_PROCESSES = 1000, 1000, 8
 
 _FIELDS = [field.name for field in fields(Description)]
@@ -31,7 +34,10 @@ def page_data(report: Report, clean: Clean) -> tuple[str, list[AllocatorView]]:
     encoded: list[str] = []
     for view in list(wanted.values())[:MAX_VIEWS]:
         text = _json(_view(view, digests[view.host], clean))
-        if encoded and sum(map(len, encoded)) + len(text) > MAX_VIEW_BYTES:
+        used = sum(map(len, encoded))
+        if encoded and used + len(text) > _PLAIN_BYTES:
+            text = f'"{base64.b64encode(zlib.compress(text.encode(), 1)).decode()}"'
+        if encoded and used + len(text) > MAX_VIEW_BYTES:
             break
         views.append(view)
         encoded.append(text)

@@ -34,9 +34,11 @@ function opener(row, ...content) {
   return element("button", { "aria-expanded": table.open.has(row.key), "data-key": row.key }, ...content);
 }
 
-function nameCell(row) {
+/** Every flagged row says what it is. Of the rows with no name, the first of each origin does. */
+function nameCell(row, rows) {
   const name = row.op_name ? breakable(row.op_name) : element(row.graph_op ? "em" : "span", { class: "inferred" }, breakable(nameOf(row)));
-  const meaning = (row.is_flagged || !row.op_name) && !row.is_folded && DATA.origins[row.origin]?.meaning;
+  const isFirstUnnamed = !row.op_name && rows.find((other) => !other.op_name && other.origin === row.origin) === row;
+  const meaning = (row.is_flagged || isFirstUnnamed) && !row.is_folded && DATA.origins[row.origin]?.meaning;
   return [opener(row, name), meaning && element("p", { class: "why" }, prose(meaning))];
 }
 
@@ -109,7 +111,7 @@ function tableOf(rows, columns) {
       isOpen ? table.open.delete(row.key) : table.open.add(row.key);
       drawTable(`td [data-key="${CSS.escape(row.key)}"]`);
     };
-    const cells = columns.map(({ key, style, cell }) => element("td", { class: style }, (cell ? cell(row) : row[key]) ?? absent()));
+    const cells = columns.map(({ key, style, cell }) => element("td", { class: style }, (cell ? cell(row, rows) : row[key]) ?? absent()));
     const line = element("tr", {
       class: joinedWords("row", row.is_flagged && "flagged", isOpen && "open"),
       style: `--share:${(100 * row.total_bytes) / most}%;--colour:var(--${colourOf(row)})`,

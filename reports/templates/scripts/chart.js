@@ -1,5 +1,27 @@
 // What all charts share. plotly draws and zooms; legends and tooltips are the page's own.
 
+const charts = { areReady: false, waiting: new Map() };
+const IDLE_MS = 1500;
+
+const approach = new IntersectionObserver(
+  (entries) => entries.filter((entry) => entry.isIntersecting).forEach((entry) => drawNow(entry.target)),
+  { rootMargin: "400px" },
+);
+
+/** Charts further down wait until the reader comes near or the page has been quiet, so that it opens sooner. */
+function drawWhenNear(section, drawChart) {
+  charts.waiting.set(section, drawChart);
+  approach.unobserve(section);
+  approach.observe(section);
+  setTimeout(() => drawNow(section), IDLE_MS);
+}
+
+function drawNow(section) {
+  const drawChart = charts.waiting.get(section);
+  charts.waiting.delete(section);
+  if (drawChart && !section.hidden) drawChart();
+}
+
 const cssColour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
 function axis(options) {
@@ -13,9 +35,20 @@ function horizontal() {
   const isTime = state.axis === "time";
   const at = (ps, event) => (isTime ? ps / size : event);
   const [start, end] = [at(line.time_ps[0], 0), at(line.time_ps.at(-1), line.event_count)];
-  const margin = (end - start || 1) * 0.015;
+  const padded = (left, right, share) => [left - (right - left || 1) * share, right + (right - left || 1) * share];
+  const everything = padded(start, end, 0.015);
+  const busy = padded(...busyPoints(line).map((point) => at(line.time_ps[point], line.event[point])), 0.08);
+  const isMostlyIdle = isTime && busy[1] - busy[0] < (end - start) / 2;
+  const range = isMostlyIdle ? [Math.max(busy[0], everything[0]), Math.min(busy[1], everything[1])] : [...everything];
   const ticks = isTime ? { ticksuffix: ` ${unit}` } : { tickformat: ",d" };
-  return { at, end: end + margin, axis: axis({ ...ticks, range: [start - margin, end + margin], showgrid: false, showline: true }) };
+  return { at, everything, end: everything[1], isMostlyIdle, axis: axis({ ...ticks, range, showgrid: false, showline: true }) };
+}
+
+/** The first and last point of the stretch outside which the level hardly moves. */
+function busyPoints({ in_use_bytes: levels, peak }) {
+  const differsFrom = (level) => (other) => Math.abs(other - level) > levels[peak] * 0.02;
+  const [first, last] = [levels.findIndex(differsFrom(levels[0])), levels.findLastIndex(differsFrom(levels.at(-1))) + 1];
+  return first < 0 || last <= first ? [0, levels.length - 1] : [Math.min(first, peak), Math.max(last, peak)];
 }
 
 function draw(chart, traces, layout) {
@@ -29,13 +62,15 @@ function draw(chart, traces, layout) {
     // On a touch screen a drag must scroll the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
   };
-  const config = { displayModeBar: false, responsive: true, showTips: false, doubleClick: "reset" };
+  const config = { displayModeBar: false, responsive: true, showTips: false };
   return Plotly.newPlot(chart, traces, { ...shared, ...layout }, config);
 }
 
+const plotBox = (chart) => chart.querySelector('.nsewdrag[data-subplot="xy"]')?.getBoundingClientRect();
+
 /** Where the pointer is in the chart's own units, and how much one pixel is; null outside the plot. */
 function pointerAt(chart, event) {
-  const box = chart.querySelector('.nsewdrag[data-subplot="xy"]')?.getBoundingClientRect();
+  const box = plotBox(chart);
   if (!box) return null;
   const [across, up] = [(event.clientX - box.left) / box.width, (box.bottom - event.clientY) / box.height];
   if (across < 0 || across > 1 || up < 0 || up > 1) return null;

@@ -1,5 +1,7 @@
 // Growth: an allocator from step to step, and the whole process over the run.
 
+const MIN_STEPS = 3;
+
 function drawSteps() {
   const steps = state.view.stepRows, x = steps.map(({ step }) => step);
   const series = [
@@ -29,25 +31,55 @@ function drawSteps() {
   for (const chart of [$("#steps-chart"), $("#growth-chart")]) onPointer(chart, describe);
   $("#steps-legend").replaceChildren(...series.map(({ colour, label }) => legendItem(colour, label)));
   const { count } = state.view.steps, [first, last] = [steps[0].end_bytes, steps.at(-1).end_bytes];
-  $("#steps-note").textContent = `${counted(count, "step")}. In use after the first: ${formatBytes(first)}; after the last: ${formatBytes(last)}.` +
+  $("#steps-note").textContent = `${counted(count, "step")}. At the end of the first: ${formatBytes(first)}; of the last: ${formatBytes(last)}.` +
     (steps.length < count ? ` Thinned to ${whole(steps.length)} evenly spaced steps, with the highest; each bar is a mean per step.` : "");
 }
 
 const RSS_COLOURS = ["before", "gradient", "activation", "other", "workspace"];
 
+const shade = (x, isOn) =>
+  ({ x, y: isOn, yaxis: "y2", mode: "lines", line: { width: 0, shape: "hv" }, fill: "tozeroy", fillcolor: `${cssColour("muted")}22` });
+const shadeAxis = () => ({ overlaying: "y", range: [0, 1], visible: false, fixedrange: true });
+
+/** Loading TensorFlow dwarfs most growth, so this leaves out the start. */
+function drawProcessGrowth(chart, samples, parts) {
+  const kept = [...samples.step.keys()].filter((row) => samples.step[row] > 0 && samples.step[row] !== samples.step[row - 1]);
+  const isWorthDrawing = kept.length >= MIN_STEPS;
+  chart.parentNode.hidden = !isWorthDrawing;
+  chart.closest(".scripted").classList.toggle("sides", isWorthDrawing);
+  if (!isWorthDrawing) return;
+  const x = kept.map((row) => samples.step[row]);
+  const series = [...parts, { colour: "ink", label: "RSS", values: samples.rss_bytes }]
+    .map((part) => ({ ...part, values: kept.map((row) => part.values[row] - part.values[kept[0]]) }));
+  const [unit, unitBytes] = byteUnit(largest(series.flatMap(({ values }) => values.map(Math.abs))));
+  const lines = series.map(({ colour, values }) => ({
+    x, y: values.map((size) => size / unitBytes), mode: "lines", line: { color: cssColour(colour), dash: colour === "ink" ? "dot" : "solid" },
+  }));
+  draw(chart, [...lines, shade(x, kept.map((row) => samples.is_tracing[row]))], {
+    xaxis: axis({ showgrid: false, showline: true, tickformat: ",d" }),
+    yaxis: axis({ ticksuffix: ` ${unit} ` }),
+    yaxis2: shadeAxis(),
+    annotations: [{ text: "RSS", x: x.at(-1), y: lines.at(-1).y.at(-1), xanchor: "right", yanchor: "bottom", showarrow: false }],
+  });
+  onPointer(chart, (pointer) => {
+    const point = nearest(x, pointer.x);
+    return [element("b", {}, `Change by step ${whole(x[point])}`), tipLegend(series, point)];
+  });
+}
+
 function drawProcess(card) {
-  const samples = DATA.processes[card.dataset.process], chart = card.querySelector(".chart");
+  const samples = DATA.processes[card.dataset.process], chart = card.querySelector(".rss");
   const times = samples.time_ps.map((ps) => ps - samples.time_ps[0]);
   const [timeName, timePs] = timeUnit(times.at(-1)), [unit, unitBytes] = byteUnit(largest(samples.rss_bytes));
   const x = times.map((ps) => ps / timePs);
   const series = Object.entries(DATA.rssParts)
     .map(([name, label], place) => ({ colour: RSS_COLOURS[place] ?? "unknown", label, values: samples[name] }))
     .filter(({ values }) => values.some(Boolean));
-  const shade = { x, y: samples.is_tracing, yaxis: "y2", mode: "lines", line: { width: 0, shape: "hv" }, fill: "tozeroy", fillcolor: `${cssColour("muted")}22` };
-  draw(chart, [...stackedAreas(x, series, unitBytes, "linear"), shade], {
+  drawProcessGrowth(card.querySelector(".rss-growth"), samples, series);
+  draw(chart, [...stackedAreas(x, series, unitBytes, "linear"), shade(x, samples.is_tracing)], {
     xaxis: axis({ ticksuffix: ` ${timeName}`, showgrid: false, showline: true }),
     yaxis: axis({ rangemode: "tozero", ticksuffix: ` ${unit} ` }),
-    yaxis2: { overlaying: "y", range: [0, 1], visible: false, fixedrange: true },
+    yaxis2: shadeAxis(),
   });
   onPointer(chart, (pointer) => {
     const point = nearest(x, pointer.x);

@@ -1,13 +1,15 @@
 // Each large buffer as a block: as wide as its life, as tall as its size.
 
-/** Drops the blocks, longest-lived first, each onto the highest of those that it overlaps in time. */
+/** Longest-lived first, each block takes the lowest place that is free for all its life. Only what piles up climbs. */
 function pile(blocks) {
   const placed = [];
   const life = (block) => block.closed - block.opened;
   for (const block of [...blocks].sort((one, other) => other.survives - one.survives || life(other) - life(one))) {
+    const neighbours = placed.filter((other) => other.opened < block.closed && block.opened < other.closed);
     block.base = 0;
-    for (const other of placed) {
-      if (other.opened < block.closed && block.opened < other.closed) block.base = Math.max(block.base, other.base + other.size_bytes);
+    for (const other of neighbours.sort((lower, upper) => lower.base - upper.base)) {
+      if (other.base >= block.base + block.size_bytes) break;
+      block.base = Math.max(block.base, other.base + other.size_bytes);
     }
     placed.push(block);
   }

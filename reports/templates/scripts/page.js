@@ -1,15 +1,17 @@
 // Connects the controls, and draws the page.
 
-const MIN_STEPS = 3;
 const root = document.documentElement;
 
 function chooseMoment(moment) {
   state.moment = moment;
-  if (state.view.timeline) moveCursor();
+  if (state.view.timeline && charts.areReady) moveCursor();
   drawBreakdown();
 }
 
-function chooseView(number) {
+async function chooseView(number) {
+  state.number = number;
+  if (typeof DATA.views[number] === "string") DATA.views[number] = await inflated(DATA.views[number]);
+  if (state.number !== number) return; // the reader has moved on
   const view = (state.view = unpacked(DATA.views[number]));
   state.moment = view.has_failure ? failureMoment() : peakMoment();
   table.open.clear();
@@ -26,10 +28,25 @@ function chooseView(number) {
 }
 
 function drawView(options) {
-  if (!$("#timeline").hidden) drawTimeline(options);
+  if (charts.areReady) drawViewCharts(options);
   drawBreakdown();
-  if (!$("#lifetimes").hidden) drawLifetimes();
-  if (!$("#steps").hidden) drawSteps();
+}
+
+function drawViewCharts(options) {
+  if (!$("#timeline").hidden) drawTimeline(options);
+  drawWhenNear($("#lifetimes"), drawLifetimes);
+  drawWhenNear($("#steps"), drawSteps);
+}
+
+function startCharts() {
+  charts.areReady = true;
+  if (state.view) drawViewCharts();
+  drawProcesses();
+  root.dataset.ready = "true";
+}
+
+function drawProcesses() {
+  for (const card of $$("[data-process]")) drawWhenNear(card, () => drawProcess(card));
 }
 
 function drawLinks() {
@@ -39,7 +56,7 @@ function drawLinks() {
 
 function redraw() {
   if (state.view) drawView({ keepZoom: true });
-  $$("[data-process]").forEach(drawProcess);
+  if (charts.areReady) drawProcesses();
 }
 
 async function copy(text, event) {
@@ -61,12 +78,12 @@ function connectPage() {
     root.dataset.theme = isDark ? "light" : "dark";
     redraw();
   };
-  document.addEventListener("click", (event) => {
+  document.addEventListener("click", async (event) => {
     const { target } = event, link = target.closest?.('a[href^="#"]');
     if (link) {
       // Inside a notebook's frame, following the link would load the notebook.
       event.preventDefault();
-      if (link.dataset.choose) chooseView(Number(link.dataset.choose));
+      if (link.dataset.choose) await chooseView(Number(link.dataset.choose));
       const section = $(link.getAttribute("href"));
       section.tabIndex = -1;
       section.focus({ preventScroll: true });
@@ -82,7 +99,10 @@ function connectPage() {
   document.addEventListener("scroll", hideTip);
   document.addEventListener("keydown", hideTip);
   // Charts have their size and colours drawn in, and paper has others.
-  matchMedia("print").onchange = redraw;
+  matchMedia("print").onchange = () => {
+    redraw();
+    [...charts.waiting.keys()].forEach(drawNow);
+  };
 }
 
 function connectExplorer() {
@@ -117,6 +137,4 @@ if (DATA.views.length) {
   connectExplorer();
   chooseView(0);
 }
-$$("[data-process]").forEach(drawProcess);
 drawLinks();
-root.dataset.ready = "true";

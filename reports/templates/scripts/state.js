@@ -1,7 +1,7 @@
 // The page's data, what the reader has chosen, and the rows that follow from both.
 
 const DATA = JSON.parse($("#data").textContent);
-const state = { view: null, moment: 0, stack: "purpose", axis: "time" };
+const state = { number: 0, view: null, moment: 0, stack: "purpose", axis: "time" };
 
 // Each list is in stacking order: what lasts at the bottom, what flickers on top.
 const COLOURS = {
@@ -27,6 +27,11 @@ const stackPlace = (item) => Object.keys(COLOURS[state.stack]).indexOf(item[stat
 function records(columns) {
   const entries = Object.entries(columns).filter(([, values]) => Array.isArray(values));
   return entries[0][1].map((_, row) => Object.fromEntries(entries.map(([name, values]) => [name, values[row]])));
+}
+
+async function inflated(base64) {
+  const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
 }
 
 function unpacked(view) {
@@ -72,8 +77,12 @@ function rowsAt(moment) {
 const UNNAMED = { before_profile: "before the capture", untraced: "untraced", stack: "stack", unattributed: "no op in the dump" };
 
 /** The recorded name, or else the best there is. */
-const nameOf = (row) =>
-  row.is_folded ? "(smaller rows)" : (row.op_name ?? row.graph_op ?? `(${UNNAMED[row.origin] ?? row.origin})`);
+function nameOf(row) {
+  if (row.is_folded) return "(smaller rows)";
+  const isVariable = row.origin === "before_profile" && row.role !== "other";
+  const standIn = isVariable ? row.role + (row.layer ? ` of ${row.layer}` : "") : (UNNAMED[row.origin] ?? row.origin);
+  return row.op_name ?? row.graph_op ?? `(${standIn})`;
+}
 
 const stepAt = (ps) => state.view.stepRows.find((step) => step.start_ps <= ps && ps <= step.end_ps);
 const stepName = (step) => `step ${step.step} (${step.label})`;

@@ -20,7 +20,7 @@ function stepStrip(at) {
     type: "bar", yaxis: "y2", offset: 0, x: starts, y: steps.map(() => 1),
     width: ends.map((end, place) => end - starts[place]),
     marker: { color: cssColour("line"), line: { color: cssColour("card"), width: steps.length <= 200 ? 1 : 0 } },
-    text: steps.length <= 100 ? steps.map((step) => prefix + step.step) : undefined,
+    text: steps.length <= 40 ? steps.map((step) => prefix + step.step) : undefined,
     textposition: "inside", insidetextanchor: "middle", textangle: 0, textfont: { size: 11, color: cssColour("ink") },
   };
 }
@@ -34,7 +34,7 @@ function drawTimeline({ keepZoom = false } = {}) {
   timeline.series = timelineSeries(line);
 
   const ink = cssColour("ink");
-  const peakX = timeline.x[line.peak], peakIsLeft = peakX < (timeline.x[0] + scale.end) / 2;
+  const peakX = timeline.x[line.peak], peakIsLeft = peakX < sum(scale.axis.range) / 2;
   const label = (text, size, options) => ({
     text: `${text} ${formatBytes(size)}`, y: size / unitBytes, yanchor: "bottom", showarrow: false, font: { color: ink }, ...options,
   });
@@ -53,18 +53,15 @@ function drawTimeline({ keepZoom = false } = {}) {
   const peak = { x: [peakX], y: [peakBytes / unitBytes], mode: "markers", marker: { size: 8, color: ink } };
   const hasSteps = view.stepRows.length > 0;
   const zoom = keepZoom && { "xaxis.range": [...chart.layout.xaxis.range], "yaxis.range": [...chart.layout.yaxis.range] };
-  timeline.home = { "xaxis.range": [...scale.axis.range], "yaxis.range": [0, top] };
+  timeline.home = { "xaxis.range": scale.everything, "yaxis.range": [0, top] };
   draw(chart, [...areas, outline, peak, ...(hasSteps ? [stepStrip(scale.at)] : [])], {
     xaxis: scale.axis,
-    yaxis: axis({ range: [0, top], ticksuffix: ` ${unit} `, domain: [0, hasSteps ? 0.92 : 1] }),
+    yaxis: axis({ range: [0, top], rangemode: "tozero", ticksuffix: ` ${unit} `, domain: [0, hasSteps ? 0.92 : 1] }),
     yaxis2: { domain: [0.935, 1], range: [0, 1], visible: false, fixedrange: true },
     uniformtext: { mode: "hide", minsize: 10 },
-    shapes: [
-      { type: "line", yref: "y domain", y0: 0, y1: 1, ...cursor(), line: { color: ink, width: 1, dash: "dot" } },
-      ...levels.map(([, size]) => ({
-        type: "line", xref: "paper", x0: 0, x1: 1, y0: size / unitBytes, y1: size / unitBytes, line: { color: ink, width: 1, dash: "dash" },
-      })),
-    ],
+    shapes: levels.map(([, size]) => ({
+      type: "line", xref: "paper", x0: 0, x1: 1, y0: size / unitBytes, y1: size / unitBytes, line: { color: ink, width: 1, dash: "dash" },
+    })),
     annotations: [
       label("Peak", peakBytes, { x: peakX, xanchor: peakIsLeft ? "left" : "right", xshift: peakIsLeft ? 5 : -5 }),
       ...levels.map(([name, size]) => label(name, size, { xref: "paper", bgcolor: cssColour("card"), yshift: 1, ...side })),
@@ -72,26 +69,27 @@ function drawTimeline({ keepZoom = false } = {}) {
   });
   if (zoom) Plotly.relayout(chart, zoom);
   onPointer(chart, (place) => describePoint(pointAt(place)), (place) => chooseMoment(momentNear(pointAt(place))));
-  $("#thinned").textContent = thinningNote(line, view.moments.length);
-  drawTimelineLegend();
+  $("#thinned").textContent = thinningNote(line, view.moments.length, scale.isMostlyIdle);
+  chart.on("plotly_relayout", moveCursor);
+  moveCursor();
 }
 
-function thinningNote(line, momentCount) {
+function thinningNote(line, momentCount, isMostlyIdle) {
   const points = line.event.length;
   return [
+    isMostlyIdle && "It opens on the stretch where memory moves; “Reset zoom” shows the whole capture.",
     line.is_sample && "This file holds only a sample of the events, so the timeline is a sketch; the peak is exact.",
     points < line.event_count && `Thinned from ${whole(line.event_count)} events to ${whole(points)} points, keeping the highest and lowest of every stretch.`,
     momentCount < line.event_count && `The page holds the breakdown at ${counted(momentCount, "moment")}, and a click goes to the nearest.`,
   ].filter(Boolean).join(" ");
 }
 
-function cursor() {
-  const x = timeline.x[chosenPoint()];
-  return { x0: x ?? 0, x1: x ?? 0, visible: x !== undefined };
-}
-
+/** The cursor lies over the chart, as plotly would redraw everything to move it. */
 function moveCursor() {
-  Plotly.relayout($("#timeline-chart"), Object.fromEntries(Object.entries(cursor()).map(([name, value]) => [`shapes[0].${name}`, value])));
+  const chart = $("#timeline-chart"), box = plotBox(chart), frame = $("#cursor").parentNode.getBoundingClientRect();
+  const [left, right] = chart.layout.xaxis.range, across = (timeline.x[chosenPoint()] - left) / (right - left);
+  $("#cursor").hidden = !(box && across >= 0 && across <= 1);
+  if (box) $("#cursor").style.cssText = `left:${box.left - frame.left + across * box.width}px;top:${box.top - frame.top}px;height:${box.height}px`;
   drawTimelineLegend();
 }
 
