@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from profan.model.graph import Program
@@ -18,10 +19,11 @@ _FOLDED = re.compile(r"ConstantFolding(?:Ctrl)?/|-folded-\d+$|/_\d+__cf__\d+$|/_
 _CALL = re.compile(r"(?:^|(?<=/))(?:Stateful)?PartitionedCall(?:_\d+)?/")
 _BRANCH = re.compile(r"/(?:body|cond|then|else|branch\d+)/_\d+/")
 _REPLICA = re.compile(r"(?:^|(?<=/))(?:replica|update)_\d+(?:_\d+)?/")
+_HAS_ADDED_SCOPES = re.compile(r"Call|replica_|update_|/_|gradient")
 _GRADIENT = re.compile(r"(?:^|/)(?:gradient_tape|gradients)(?:_\d+)?/|transpose\(jvp\(")
 _OPTIMIZER = re.compile(
-    r"(?:^|/)(?:adam\w*|sgd|rmsprop|adagrad|adadelta|adafactor|nadam|ftrl|lion|lamb|muon|momentum|"
-    r"gradientdescent|\w*optimizer)(?:_\d+)?/",
+    r"(?:adam\w*|sgd|rmsprop|adagrad|adadelta|adafactor|nadam|ftrl|lion|lamb|muon|momentum|"
+    r"gradientdescent|\w*optimizer)(?:_\d+)?",
     re.IGNORECASE,
 )
 _LOSS = re.compile(r"loss|crossentropy|_error|huber|hinge|^mse$|^mae$|^metrics$|regularizer", re.IGNORECASE)
@@ -56,11 +58,14 @@ def as_copy(name: str) -> Copy | None:
     return None
 
 
+@lru_cache(maxsize=64)  # several questions are asked of one name in a row
 def without_rewrites(name: str) -> str:
     """The name of the node that Grappler made this one from."""
     while copy := as_copy(name):
         name = copy.node
-    return _FOLDED.sub("", _ARITHMETIC.sub("", name))
+    if "Optimizer/" in name:
+        name = _ARITHMETIC.sub("", name)
+    return _FOLDED.sub("", name) if "/_" in name or "-folded-" in name or "ConstantFolding" in name else name
 
 
 def inlined_forms(name: str) -> Iterator[str]:
@@ -78,11 +83,16 @@ def is_function(name: str | None) -> bool:
 
 
 def is_gradient(name: str) -> bool:
-    return bool(_GRADIENT.search(name))
+    return ("gradient" in name or "jvp" in name) and bool(_GRADIENT.search(name))
 
 
 def is_optimizer(name: str) -> bool:
-    return bool(_OPTIMIZER.search(without_rewrites(name))) and not is_gradient(name)
+    return any(map(_is_optimizer_scope, without_rewrites(name).split("/")[:-1])) and not is_gradient(name)
+
+
+@lru_cache(maxsize=4096)
+def _is_optimizer_scope(scope: str) -> bool:
+    return bool(_OPTIMIZER.fullmatch(scope))
 
 
 def without_counter(scope: str) -> str:
@@ -91,7 +101,10 @@ def without_counter(scope: str) -> str:
 
 def forward_scopes(name: str) -> list[str]:
     """The name's parts, without those that gradients, calls, loops and replicas add."""
-    name = _REPLICA.sub("", _CALL.sub("", without_rewrites(name)))
+    name = without_rewrites(name)
+    if not _HAS_ADDED_SCOPES.search(name):
+        return name.split("/")
+    name = _REPLICA.sub("", _CALL.sub("", name))
     # A loop body's nodes repeat the scopes of the loop, if they were traced under them.
     *outer, inner = _BRANCH.split(name)
     inner = _GRADIENT.split(inner)[-1]
@@ -125,12 +138,18 @@ def _known_layer(scopes: list[str], program: Program) -> str | None:
     return None
 
 
+@lru_cache(maxsize=4096)
+def _scope_traits(scope: str) -> tuple[bool, bool, bool]:
+    return bool(_LOSS.search(scope)), bool(_OP_SCOPE.fullmatch(scope)), bool(_OP_SCOPE_IF_NESTED.fullmatch(scope))
+
+
 def _layer_by_scopes(scopes: list[str]) -> str | None:
     kept: list[str] = []
     for scope in scopes:
-        if _LOSS.search(scope):
+        is_loss, is_op, is_op_if_nested = _scope_traits(scope)
+        if is_loss:
             return None
-        if _OP_SCOPE.fullmatch(scope) or (len(kept) > 1 and _OP_SCOPE_IF_NESTED.fullmatch(scope)):
+        if is_op or (len(kept) > 1 and is_op_if_nested):
             break
         kept.append(scope)
     return "/".join(kept[1:] or kept) or None  # the first of several is the model

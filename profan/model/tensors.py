@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 INVALID = "INVALID"
@@ -55,6 +56,7 @@ def format_shape(dimensions: Dimensions) -> str:
     return "[" + ",".join("?" if size < 0 else str(size) for size in dimensions) + "]"
 
 
+@lru_cache(maxsize=4096)
 def parse_shape(shape: str | None) -> Dimensions | None:
     """The dimensions of a fully known shape such as `[32,3]`."""
     if shape is None or not _SHAPE.fullmatch(shape):

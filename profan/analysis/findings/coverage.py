@@ -39,9 +39,11 @@ def no_memory_events(host: Host) -> Iterator[Finding]:
     if trace is None or trace.events or trace.ends_early:
         return
     cause, advice = _likely_cause(trace)
+    if host.data.recording and advice.startswith(_RECORD_ON_CPU):
+        advice = "Record again with `--allocator bfc`, or set `TF_CPU_ALLOCATOR_USE_BFC=true` before TensorFlow starts."
     yield Finding(
         kind="no_memory_events",
-        severity="warning",
+        severity="info" if host.data.recording else "warning",  # a recording still has the process's counters
         title="No allocator events were recorded, so the memory in use is unknown",
         evidence=f"{trace.path} holds {_contents(trace)}. {cause}",
         advice=advice,

@@ -12,6 +12,7 @@ from profan.model.units import MIB, format_bytes
 _LARGE_SHARE = 0.05  # of the peak; smaller buffers are not part of a chain
 _SAVED_SHARE = 0.25
 _TIMES_WHAT_SURVIVES = 2.5
+_NOTABLE_BYTES = 16 * MIB
 _FOLDING_OFF = '`tf.config.optimizer.set_experimental_options({"constant_folding": False})`'
 
 
@@ -31,7 +32,7 @@ def _folding(account: Account) -> Finding | None:
     example = account.describe(int(folded[np.argmax(ledger.size_bytes[folded])]))
     return Finding(
         kind="transient_peak",
-        severity="warning",
+        severity="warning" if saving >= _NOTABLE_BYTES else "info",
         allocator=account.allocator,
         op_name=example.op_name,
         source=example.source,
@@ -68,7 +69,7 @@ def _chain(host: Host, account: Account) -> Finding | None:
     is_eager = all((each := account.describe(n)).op_name == each.op_type for n in chain.tolist())
     return Finding(
         kind="transient_peak",
-        severity="warning",
+        severity="warning" if saving >= _NOTABLE_BYTES else "info",
         allocator=account.allocator,
         op_name=result.op_name,
         layer=result.layer,

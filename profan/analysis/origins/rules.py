@@ -149,8 +149,9 @@ def constant(site: Site, around: Surroundings) -> Match | None:
         return Match("likely", f"{_size(site)} is the constant `{name}`, copied to the device.") if is_upload else None
     if site.on_host and (spec := around.uploads.get((name, site.size_bytes))):
         return Match("certain", f"{_size(site)} holds the constant `{name}` on its way to the device.", spec)
-    is_being_set_up = site.setup or (site.inside("^MakeIterator::") and name != "MakeIterator")
-    if site.on_host and not site.op.op_type and (is_being_set_up or "/" in name):
+    looks_like_one = (site.inside("^MakeIterator::") and name != "MakeIterator") or "/" in name
+    # A folded constant takes the name of the op that it replaces, so during set-up the type proves nothing.
+    if site.on_host and (site.setup or (looks_like_one and not site.op.op_type)):
         return Match(
             "likely",
             f"{_size(site)} of host memory has the name of the node `{name}` but no tags, which only the "
