@@ -46,6 +46,14 @@ def test_workspaces_count_without_a_stand_in(tmp_path):
     assert origins(trace, tmp_path) == ["autotune_workspace"] * 2
 
 
+def test_the_arithmetic_is_enough_where_frees_carry_no_name(tmp_path):
+    trace = TraceBuilder()
+    trace.tensor("conv", [MIB])
+    stand_in = trace.allocate(4 * MIB + GUARDS, "conv")
+    trace.free(trace.allocate(3 * GUARDS, "conv"), stand_in)
+    assert origins(trace, tmp_path) == ["autotune_result", "autotune_workspace"]
+
+
 def test_a_large_result_that_outlives_its_op_is_not_tuning(tmp_path):
     trace = TraceBuilder()
     trace.free(trace.allocate(GUARDS, "dropout/Mul"))

@@ -141,6 +141,15 @@ def test_too_few_steps_and_a_blind_allocator_are_undecided(tmp_path):
     assert judged(tmp_path / "blind", lambda *_: None, allocator="mklcpu").kind == "leak_undecided"
 
 
+def test_onednns_allocator_is_not_blind_beside_a_forced_bfc(tmp_path):
+    trace = TraceBuilder("bfc_cpu_allocator_for_gpu")
+    trace.free(trace.tensor("folded", [MIB], allocator="mklcpu"))
+    for step in range(5):
+        with trace.step(step):
+            trace.free(trace.tensor("work", [100]))
+    assert profan.load(trace.write(tmp_path)).findings()["kind"].tolist() == ["no_leak", "no_leak"]
+
+
 def test_a_tiny_leak_has_a_low_severity(tmp_path):
     found = judged(tmp_path, lambda trace, _: trace.tensor("Mean", []))
     assert (found.kind, found.severity, found.bytes_per_step) == ("leak", "info", 4)

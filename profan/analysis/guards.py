@@ -9,12 +9,13 @@ counts only with one of the signs in `_judge`.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from profan.analysis import names
 from profan.analysis.ledger import Ledger
-from profan.analysis.ops import Ops, label_parts
+from profan.analysis.ops import FUSABLE, Ops, label_parts
 from profan.model.allocators import is_host_memory
 from profan.model.arrays import NONE, Ints, Mask, texts_at
 from profan.model.tensors import TensorSpec, parse_shape
@@ -40,27 +41,43 @@ class _Tuning:
     following: int  # the op's next tagged allocation, or NONE
 
 
+class _Circumstances(NamedTuple):
+    is_once: bool
+    is_tuner: bool  # the op's type is known, and is one that tunes
+    ends_with_op: bool
+    was_checked: bool
+
+
 def find_guarded(
     ledger: Ledger, ops: Ops, is_tagged: Mask, may_end_with_op: Mask, checked_labels: frozenset[str]
 ) -> dict[int, Guarded]:
-    codes = ledger.events.op_name.codes[ledger.opened]
-    sizes = ledger.requested_bytes
-    is_candidate = ~is_tagged & may_end_with_op & (codes != NONE) & (sizes >= GUARD_BYTES) & (sizes % _ALIGNMENT == 0)
+    events, sizes = ledger.events, ledger.requested_bytes
+    codes = events.op_name.codes[ledger.opened]
+    is_candidate = ~is_tagged & (codes != NONE) & (sizes >= GUARD_BYTES) & (sizes % _ALIGNMENT == 0)
     if is_host_memory(ledger.allocator) or not is_candidate.any():
         return {}
+    # Where nothing shows when the op ended, a free on its own thread will do, given the arithmetic.
+    same_thread = events.thread[ledger.opened] == events.thread.take(ledger.closed, mode="clip")
+    is_candidate &= may_end_with_op | (ledger.was_freed & same_thread)
     checked = {parts[0] for parts in map(label_parts, checked_labels) if parts}
     found: dict[int, Guarded] = {}
-    for code in np.unique(codes[is_candidate]).tolist():
-        name = ledger.events.op_name.categories[code]
+    for code in np.intersect1d(codes[is_candidate], codes[is_tagged | may_end_with_op]).tolist():
+        name = events.op_name.categories[code]
         op_type = name if name in ops.eager_names else ops.resolve(name).op_type
-        if names.is_function(name) or (op_type is not None and not _may_tune(op_type)):
+        is_tuner = op_type is not None and _may_tune(op_type)
+        if names.is_function(name) or not (is_tuner or op_type is None or op_type in FUSABLE):
             continue
         own = codes == code
         tunings = list(_tunings(ledger, np.flatnonzero(own & is_candidate), np.flatnonzero(own & is_tagged)))
         repeats = Counter(tuple(sizes[tuning.buffers].tolist()) for tuning in tunings)
         for tuning in tunings:
-            is_once = repeats[tuple(sizes[tuning.buffers].tolist())] == 1
-            found |= _judge(ledger, tuning, is_once=is_once, is_tuner=op_type is not None, was_checked=name in checked)
+            circumstances = _Circumstances(
+                is_once=repeats[tuple(sizes[tuning.buffers].tolist())] == 1,
+                is_tuner=is_tuner,
+                ends_with_op=bool(may_end_with_op[tuning.buffers].all()),
+                was_checked=name in checked,
+            )
+            found |= _judge(ledger, tuning, circumstances)
     return found
 
 
@@ -78,7 +95,9 @@ def _tunings(ledger: Ledger, candidates: Ints, tagged: Ints) -> Iterator[_Tuning
         yield _Tuning(buffers.tolist(), alive.tolist(), int(tagged[place]) if place < len(tagged) else NONE)
 
 
-def _judge(ledger: Ledger, tuning: _Tuning, *, is_once: bool, is_tuner: bool, was_checked: bool) -> dict[int, Guarded]:
+def _judge(ledger: Ledger, tuning: _Tuning, circumstances: _Circumstances) -> dict[int, Guarded]:
+    is_once, is_tuner, ends_with_op, was_checked = circumstances
+    was_checked &= ends_with_op
     payloads = [int(ledger.requested_bytes[buffer]) - GUARD_BYTES for buffer in tuning.buffers]
     # Of several tensors of the right size the last is the result, in the layout that cuDNN writes.
     result = next((t for t in reversed(tuning.tensors) if _aligned(ledger, t) == payloads[0]), None)
@@ -93,8 +112,8 @@ def _judge(ledger: Ledger, tuning: _Tuning, *, is_once: bool, is_tuner: bool, wa
         result is not None,
         result is not None and bool(workspaces),
         has_winner,
-        bool(tuning.tensors) and len(set(payloads[result is not None :])) > 1,
-        is_tuner,
+        ends_with_op and bool(tuning.tensors) and len(set(payloads[result is not None :])) > 1,
+        ends_with_op and is_tuner,
     ]
     # What happens at every call is not tuning, unless much else says so.
     if not was_checked and sum(signs) < (1 if is_once else 3):

@@ -12,7 +12,7 @@ from profan.analysis.ops import Ops
 from profan.analysis.origins import ORIGINS, describe
 from profan.analysis.origins.site import find_sites, setup_windows, survey
 from profan.analysis.steps import Steps, find_steps
-from profan.model.allocators import by_importance
+from profan.model.allocators import by_importance, sees_only_large_requests
 from profan.model.arrays import Ints, Mask
 from profan.model.host import HostData
 from profan.model.origin import Description
@@ -71,6 +71,10 @@ class Host:
     @property
     def name(self) -> str:
         return self.data.name
+
+    def misses_small_requests(self, allocator: str) -> bool:
+        """Beside a forced BFC allocator, oneDNN's serves constant folding alone, and the rest is all seen."""
+        return sees_only_large_requests(allocator) and "bfc_cpu_allocator_for_gpu" not in self.accounts
 
 
 def analyse(data: HostData) -> Host:

@@ -15,7 +15,7 @@ _LABEL = re.compile(r"(?P<node>[^:# ]+):(?P<type>\w+)(?:#|::|$)")
 _EAGER = "EagerLocalExecute: "
 _INPUT = re.compile(r"(?P<type>\w+)(?P<shape>\[[\d,]*\])")
 _FUSED_INTO_LAST = {"Conv2D": "_FusedConv2D", "Conv3D": "_FusedConv3D", "MatMul": "_FusedMatMul"}
-_FUSABLE = frozenset({"BiasAdd", "Relu", "Relu6", "Elu", "LeakyRelu"})
+FUSABLE = frozenset({"BiasAdd", "Relu", "Relu6", "Elu", "LeakyRelu"})  # a fused node may bear such a name
 _MAX_SHOWN_INPUTS = 6
 
 
@@ -150,7 +150,7 @@ def _is_compatible(runtime_type: str, graph_type: str) -> bool:
 
 def _fused_head(graph: Graph, node: Node) -> Node | None:
     for _ in range(2):  # an activation, then a bias
-        if node.op_type not in _FUSABLE or not node.inputs or node.inputs[0][0] not in graph.nodes:
+        if node.op_type not in FUSABLE or not node.inputs or node.inputs[0][0] not in graph.nodes:
             return None
         had_bias, node = node.op_type == "BiasAdd", graph.nodes[node.inputs[0][0]]
         if had_bias:

@@ -1,5 +1,6 @@
 """The command line. Verbs import the analysis only when they run, so that `--help` is instant."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
@@ -10,6 +11,8 @@ import profan
 from profan.cli import check, compare, record, report, runs, summary, table
 from profan.cli.console import note
 from profan.errors import ProfanError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     name="profan",
@@ -51,4 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def run() -> NoReturn:
-    sys.exit(main())
+    # Nearly all that a run creates is needed until its end, so looking for garbage is time lost.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()
+    sys.exit(status)

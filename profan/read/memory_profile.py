@@ -20,6 +20,7 @@ from profan.read.sniff import why_not_a_trace
 
 _ALLOCATION, _FREE = 1, 2
 _SAMPLE_SIZE = 1000
+_LOST_SHARE = 0.05
 _MAX_OCCURRENCES = 2_000_000
 
 
@@ -35,7 +36,7 @@ def read_memory_profile(data: bytes, path: str) -> Trace:
     for recorded, allocator in sorted(profile.memory_profile_per_allocator.items()):
         name = tags.allocator_name(recorded)
         timeline = allocator.sampled_timeline_snapshots if profile.version else allocator.memory_profile_snapshots
-        is_complete = 0 < len(timeline) < _SAMPLE_SIZE and _in_time_order(timeline) and _all_tagged(timeline)
+        is_complete = 0 < len(timeline) < _SAMPLE_SIZE and _in_time_order(timeline) and _is_unbroken(timeline)
         if is_complete:
             events[name] = _columns([_Event(snapshot) for snapshot in timeline], sampled=False)
             continue
@@ -79,8 +80,15 @@ def _in_time_order(snapshots: Any) -> bool:
     return times == sorted(times)
 
 
-def _all_tagged(snapshots: Any) -> bool:
-    return all(each.activity_metadata.memory_activity in (_ALLOCATION, _FREE) for each in snapshots)
+def _is_unbroken(snapshots: Any) -> bool:
+    """Each event accounts for the change of the counter, but for the odd one that the trace itself lost."""
+    signs = [{_ALLOCATION: 1, _FREE: -1}.get(each.activity_metadata.memory_activity, 0) for each in snapshots]
+    jumps = sum(
+        after.aggregation_stats.heap_allocated_bytes - before.aggregation_stats.heap_allocated_bytes
+        != sign * after.activity_metadata.allocation_bytes
+        for before, after, sign in zip(snapshots, snapshots[1:], signs[1:], strict=False)
+    )
+    return all(signs) and jumps <= _LOST_SHARE * len(snapshots)
 
 
 def _table_is_sound(allocator: Any, version: int) -> bool:

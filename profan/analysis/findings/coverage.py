@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from profan.analysis.host import Host
-from profan.model.allocators import is_host_memory, is_pinned, sees_only_large_requests
+from profan.model.allocators import is_host_memory, is_pinned
 from profan.model.arrays import distinct
 from profan.model.finding import Finding
 from profan.model.trace import Trace
@@ -119,7 +119,7 @@ def partial_coverage(host: Host) -> Iterator[Finding]:
             if is_plugin
             else _RECORD_ON_DEVICE,
         )
-    for name in filter(sees_only_large_requests, host.accounts):
+    for name in filter(host.misses_small_requests, host.accounts):
         yield Finding(
             kind="partial_coverage",
             severity="info",

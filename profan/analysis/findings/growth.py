@@ -9,7 +9,6 @@ from profan.analysis.findings.process import with_process_growth
 from profan.analysis.growth import Growth, Pile, find_growth
 from profan.analysis.host import Account, Host
 from profan.analysis.periods import MIN_PERIODS, Periods, find_periods
-from profan.model.allocators import sees_only_large_requests
 from profan.model.arrays import NONE, texts_at
 from profan.model.finding import Finding, Severity
 from profan.model.units import KIB, counted, exact_bytes, format_bytes
@@ -102,7 +101,7 @@ def _verdicts(host: Host, account: Account, *, is_retracing: bool) -> Iterator[F
     if leaks := [pile for pile, doubt in zip(piles, doubts, strict=True) if not doubt]:
         shown = [pile for pile in leaks[:_SHOWN_PILES] if 100 * pile.bytes_per_step >= leaks[0].bytes_per_step]
         yield from (_leak(account, periods, pile, leaks) for pile in shown)
-    elif reason := next(filter(None, doubts), None) or _blind_spot(account, found):
+    elif reason := next(filter(None, doubts), None) or _blind_spot(host, account, found):
         yield _undecided(name, reason, _RECORD_MORE)
     elif not is_retracing:
         yield _no_leak(name, periods, found)
@@ -117,7 +116,7 @@ def _doubt(account: Account, periods: Periods, pile: Pile) -> str | None:
     return None
 
 
-def _blind_spot(account: Account, found: Growth) -> str | None:
+def _blind_spot(host: Host, account: Account, found: Growth) -> str | None:
     if len(account.ledger.jumps_bytes):
         return "Nothing is seen to pile up, but the trace has lost events."
     if found.unexplained_rise_bytes:
@@ -125,7 +124,7 @@ def _blind_spot(account: Account, found: Growth) -> str | None:
             f"Memory in use at the end of a step is still rising, by {format_bytes(found.unexplained_rise_bytes)}, "
             "but old buffers are freed too, as when a queue fills."
         )
-    if sees_only_large_requests(account.allocator):
+    if host.misses_small_requests(account.allocator):
         return "Nothing of 256 KiB or more piles up, but this allocator does not record smaller requests."
     return None
 
