@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos $(sort $(notdir $(wildcard protos/*.proto)))
 
-.PHONY: demo test lint protos fixtures bench fuzz
+.PHONY: demo test lint protos fixtures bench fuzz test-tf213 screenshot
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -45,3 +45,9 @@ FUZZ_SECONDS ?= 600
 fuzz: .venv/dev.stamp
 	$(BIN)/python -m pip install --quiet atheris
 	for parser in xplane summary hlo graph log dump; do $(BIN)/python tests/fuzz.py $$parser $(FUZZ_SECONDS) || exit; done
+
+test-tf213:
+	tests/with_tf213.sh
+
+screenshot: .venv/dev.stamp
+	$(BIN)/python docs/screenshot.py
