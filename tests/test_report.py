@@ -181,3 +181,12 @@ def test_long_names_full_of_markup_cannot_push_the_page_over_its_limit(tmp_path)
     assert "Long names were cut short" in text_of(page)
     (view,) = views_of(page)
     assert sum(held(view, len(view["moments"]) - 1, "role").values()) == 1500 * 4 * MIB
+
+
+def test_a_cut_dump_is_not_passed_off_as_all_that_was_in_use(tmp_path):
+    log = (FIXTURES / "oom" / "constructed-tf1.log").read_text()
+    assert "In use at the failure" in text_of(profan.load(FIXTURES / "oom" / "constructed-tf1.log").to_html())
+    (tmp_path / "cut.log").write_text(log[: log.rindex("\n", 0, log.rindex("Chunk at")) + 1])
+    text = text_of(profan.load(tmp_path / "cut.log").to_html())
+    assert "In use in what remains of the dump" in text
+    assert "of the capacity" not in text

@@ -17,6 +17,7 @@ from profan.model.report import FOLDED, Holdings, Timeline
 _NEVER = np.iinfo(np.int64).max
 _MAX_SLOW_MOMENTS = 32  # those with lost frees, each of which takes a pass over the ledger
 _MAX_REMAINDERS = 300  # at one moment; a recording has one for each variable
+_EVENTS_PER_ENTRY = 500  # naming the variables takes a pass over the events, whose time is counted as entries
 _REMAINDER_COST = 8  # in entries, as each brings its own evidence
 
 
@@ -59,6 +60,8 @@ def held_moments(
     before = np.minimum(ledger.before_profile_bytes[line.event], uncovered)
     states = np.stack([before, uncovered - before, ledger.events.stack_bytes[line.event]], axis=1)
     state_cost = _REMAINDER_COST * max(len(_remainders(host, account, ledger.moment(ledger.peak))), 1)
+    if host.data.recording:
+        state_cost += len(ledger.heap_bytes) // _EVENTS_PER_ENTRY
 
     essential = [0, line.steady_peak, line.peak, count - 1]
     while True:

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from profan.analysis import failure_tables
+from profan.analysis.failure import failures
 from profan.analysis.host import Account, Host
 from profan.analysis.view_moments import Catalogue, from_breakdown, held_moments, joined, listed_holdings
 from profan.analysis.view_timeline import timeline
 from profan.model.arrays import Floats, Ints
+from profan.model.failure import Pool
 from profan.model.report import AllocatorView, Holdings, Lifetimes, purpose
 
 # For one host, whose allocators share them by their number of events.
@@ -27,11 +29,17 @@ def allocator_views(host: Host) -> tuple[AllocatorView, ...]:
     }
     chunks = list(failure_tables.breakdown_rows(host))
     limits = {row["allocator"]: row["capacity_bytes"] for row in failure_tables.allocator_rows(host)}
+    partial = {each.allocator for each in failures(host) if _is_partial(each.pool)}
     for name in dict.fromkeys(row["allocator"] for row in chunks):
         blank = AllocatorView(host.name, name or "unknown", (), listed_holdings([], 0, 0, Catalogue()), (), {}, {})
         known = views.get(name) or replace(blank, budget_bytes=limits.get(name))
+        known = replace(known, is_failure_partial=name in partial)
         views[name] = _with_failure(known, [row for row in chunks if row["allocator"] == name])
     return tuple(views.values())
+
+
+def _is_partial(pool: Pool) -> bool:
+    return pool.in_use is None and not (pool.chunks and pool.chunks.is_complete)
 
 
 def _view(host: Host, account: Account, share: float) -> AllocatorView:

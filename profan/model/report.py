@@ -113,6 +113,7 @@ class AllocatorView:
     steady_peak_bytes: int | None = None
     lifetime_peak_bytes: int | None = None
     budget_bytes: int | None = None  # the capacity, where it is real
+    is_failure_partial: bool = False  # the dump is cut, and has lost its total too
 
 
 @dataclass(frozen=True)

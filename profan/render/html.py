@@ -11,7 +11,6 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from profan import __version__
 from profan.errors import UsageError
 from profan.model import units
 from profan.model.allocators import memory_kind
@@ -100,7 +99,6 @@ def _environment(text_limit: int) -> jinja2.Environment:
         tables=page_tables,
         page=page_data,
         wording=wording,
-        version=__version__,
     )
     return environment
 

@@ -21,7 +21,7 @@ function drawSteps() {
   draw($("#growth-chart"), [bars], {
     xaxis: stepAxis(),
     yaxis: axis({ ticksuffix: ` ${changeUnit} `, zeroline: true, zerolinecolor: cssColour("line"), showticklabels: most > 0 }),
-    annotations: most ? [] : [{ text: "Every step ends with the same memory in use.", xref: "paper", yref: "paper", x: 0.5, y: 0.62, showarrow: false }],
+    annotations: most ? [] : [{ text: "These steps all end with the same memory in use.", xref: "paper", yref: "paper", x: 0.5, y: 0.62, showarrow: false }],
   });
 
   const describe = (pointer) => {

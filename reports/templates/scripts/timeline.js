@@ -1,7 +1,7 @@
 // The stacked timeline, which chooses the moment that the breakdown shows.
 
 const timeline = { x: [], series: [], home: null };
-const SNAP_PIXELS = 3;
+const SNAP_PIXELS = 3, CHARACTER_PIXELS = 10;
 
 function timelineSeries(line) {
   const layers = [...line.layers].sort((one, other) => stackPlace(one) - stackPlace(other));
@@ -12,17 +12,22 @@ function timelineSeries(line) {
   }));
 }
 
-function stepStrip(at) {
-  const steps = state.view.stepRows;
-  const [starts, ends] = [steps.map((step) => at(step.start_ps, step.first_event)), steps.map((step) => at(step.end_ps, step.stop_event))];
-  const prefix = steps.length <= 12 ? "step " : "";
-  return {
-    type: "bar", yaxis: "y2", offset: 0, x: starts, y: steps.map(() => 1),
-    width: ends.map((end, place) => end - starts[place]),
-    marker: { color: cssColour("line"), line: { color: cssColour("card"), width: steps.length <= 200 ? 1 : 0 } },
-    text: steps.length <= 40 ? steps.map((step) => prefix + step.step) : undefined,
-    textposition: "inside", insidetextanchor: "middle", textangle: 0, textfont: { size: 11, color: cssColour("ink") },
+/** One shape for all steps, as a thousand bars are slow to draw. Those that are wide enough get their number. */
+function stepStrip({ at, axis: { range: [left, right] } }, widthPixels) {
+  const steps = state.view.stepRows.map((step) => ({ ...step, start: at(step.start_ps, step.first_event), end: at(step.end_ps, step.stop_event) }));
+  const shape = {
+    yaxis: "y2", mode: "lines", fill: "toself", fillcolor: cssColour("line"),
+    line: { color: cssColour("card"), width: steps.length <= 200 ? 1 : 0, simplify: false },
+    x: steps.flatMap(({ start, end }) => [start, start, end, end]),
+    y: steps.flatMap(() => [0, 1, 1, 0]),
   };
+  const labels = steps.flatMap(({ step, start, end }) => {
+    const [from, to] = [Math.max(start, left), Math.min(end, right)], room = (widthPixels * (to - from)) / (right - left);
+    const text = [`step ${step}`, `${step}`].find((each) => each.length * CHARACTER_PIXELS < room);
+    return text ? [{ x: (from + to) / 2, text }] : [];
+  });
+  const textfont = { size: 11, color: cssColour("ink") };
+  return [shape, { yaxis: "y2", mode: "text", textfont, x: labels.map(({ x }) => x), y: labels.map(() => 0.5), text: labels.map(({ text }) => text) }];
 }
 
 function drawTimeline({ keepZoom = false } = {}) {
@@ -54,11 +59,10 @@ function drawTimeline({ keepZoom = false } = {}) {
   const hasSteps = view.stepRows.length > 0;
   const zoom = keepZoom && { "xaxis.range": [...chart.layout.xaxis.range], "yaxis.range": [...chart.layout.yaxis.range] };
   timeline.home = { "xaxis.range": scale.everything, "yaxis.range": [0, top] };
-  draw(chart, [...areas, outline, peak, ...(hasSteps ? [stepStrip(scale.at)] : [])], {
+  draw(chart, [...areas, outline, peak, ...(hasSteps ? stepStrip(scale, chart.clientWidth) : [])], {
     xaxis: scale.axis,
     yaxis: axis({ range: [0, top], rangemode: "tozero", ticksuffix: ` ${unit} `, domain: [0, hasSteps ? 0.92 : 1] }),
     yaxis2: { domain: [0.935, 1], range: [0, 1], visible: false, fixedrange: true },
-    uniformtext: { mode: "hide", minsize: 10 },
     shapes: levels.map(([, size]) => ({
       type: "line", xref: "paper", x0: 0, x1: 1, y0: size / unitBytes, y1: size / unitBytes, line: { color: ink, width: 1, dash: "dash" },
     })),
@@ -123,6 +127,7 @@ function describePoint(point) {
 
 /** Around the chosen moment; a factor of 0 shows everything. */
 function zoomTimeline(factor) {
+  if (!charts.areReady) return;
   const chart = $("#timeline-chart"), [left, right] = chart.layout.xaxis.range, [start, end] = timeline.home["xaxis.range"];
   const width = (right - left) * factor;
   if (!width || width >= end - start) return Plotly.relayout(chart, structuredClone(timeline.home));
