@@ -21,8 +21,9 @@ FIT = """
 """
 
 
-def labels(logdir):
-    return list(profan.load(logdir).steps()["label"])
+def numbers(logdir):
+    """Of the traced steps. Keras 2 labels its own."""
+    return [int(label.split()[-1]) for label in profan.load(logdir).steps()["label"]]
 
 
 def test_fit_gives_the_same_results_and_errors_when_recorded(tmp_path):
@@ -35,7 +36,7 @@ def test_fit_gives_the_same_results_and_errors_when_recorded(tmp_path):
     assert (recorded.returncode, recorded.stdout) == (1, plain.stdout)
     assert plain.stderr[plain.stderr.index("Traceback") :] in recorded.stderr
     assert "profan: warning" not in recorded.stderr
-    assert labels(tmp_path / "logs") == ["step 2", "step 3", "step 4", "step 5"]
+    assert numbers(tmp_path / "logs") == [2, 3, 4, 5]
     rows = profan.load(tmp_path / "logs").breakdown()
     kernels = rows[(rows["origin"] == "before_profile") & (rows["inferred_shape"] == "[64,96]")]
     assert sorted(kernels["role"]) == ["optimizer state", "optimizer state", "weights"]
@@ -56,7 +57,7 @@ def test_the_callback_adds_each_fit_to_one_recording(tmp_path, legacy):
     assert "profan: warning" not in result.stderr
     profile = profan.load(tmp_path / "logs")
     assert len(profan.runs(tmp_path / "logs")) == 1
-    assert labels(tmp_path / "logs") == ["step 1", "step 2", "step 3", "step 4"]
+    assert numbers(tmp_path / "logs") == [1, 2, 3, 4]
     assert profile.process()["step"].max() == 3 * (8 + 2) - 1
     rows = profile.allocations()
     assert rows[rows["layer"] == "hidden"]["source"].str.startswith("train.py:").any()
@@ -82,7 +83,7 @@ def test_blocks_step_by_hand_and_give_way_to_the_scripts_own_profiler(tmp_path):
     """
     result = python(script(tmp_path, text), cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert labels(tmp_path / "whole") == [f"step {number}" for number in range(5)]
+    assert numbers(tmp_path / "whole") == [0, 1, 2, 3, 4]
     assert "a profiler of its own" in result.stderr
     assert "already running" in result.stderr
     assert all(len(profan.load(tmp_path / name).allocations()) for name in ("interrupted", "theirs", "theirs too"))

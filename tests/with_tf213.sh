@@ -9,14 +9,9 @@ if [ ! -f $venv/stamp ] || [ pyproject.toml -nt $venv/stamp ]; then
     "${PYTHON:-python3.11}" -m venv --clear $venv
     $python -m pip install --quiet 'tensorflow-cpu==2.13.*'
     $python -m pip freeze > $venv/before.txt
-    $python -m pip install --quiet --editable .
-    $python -m pip freeze > $venv/after.txt
-    if grep -vxFf $venv/after.txt $venv/before.txt; then
-        echo "Installing profan replaced the packages above." >&2
-        exit 1
-    fi
+    # With everything that TensorFlow brought held in place, this fails unless profan fits beside it.
+    $python -m pip install --quiet --constraint $venv/before.txt --editable . pytest
     $python -m pip check
-    $python -m pip install --quiet --constraint $venv/before.txt pytest
     touch $venv/stamp
 fi
 

@@ -21,6 +21,7 @@ CONTAINERS = (list, dict, set, deque, defaultdict, OrderedDict)
 _NOT_DATA = (type, ModuleType, FunctionType, MethodType, CodeType, FrameType)
 _SHORTEST = 4
 _SAMPLED_ITEMS = 4
+_SAMPLED_PARTS = 32
 _MAX_OBJECTS_OF_AN_ITEM = 300
 _MAX_WEIGHED = 200
 _MAX_REPORTED = 8
@@ -117,25 +118,29 @@ def _weigh(container: Any) -> _Weight:
 
 
 def _walk(item: Any, seen: set[int], weight: _Weight) -> None:
-    pending, tensors, arrays = deque([item]), heap.tensor_types(), heap.array_types()
+    """A few of an object's parts stand for all of them."""
+    pending, tensors, arrays = deque([(item, 1.0)]), heap.tensor_types(), heap.array_types()
     for _ in range(_MAX_OBJECTS_OF_AN_ITEM):
         if not pending:
             return
-        each = pending.popleft()
+        each, scale = pending.popleft()
         kind = type(each)
         each = heap.owner(each) if issubclass(kind, arrays) else each
         if id(each) in seen or issubclass(kind, _NOT_DATA):
             continue
         seen.add(id(each))
         if kind in tensors:
-            weight.tensor_bytes += (size := heap.tensor_bytes(each))
+            weight.tensor_bytes += round(scale * (size := heap.tensor_bytes(each)))
             weight.largest = max(weight.largest, (size, format_shape(each._shape_tuple())))
         elif issubclass(kind, arrays):
-            weight.other_bytes += (size := heap.buffer_bytes(each))
+            weight.other_bytes += round(scale * (size := heap.buffer_bytes(each)))
             weight.largest = max(weight.largest, (size, format_shape(getattr(each, "shape", (size,)))))
         else:
-            weight.other_bytes += sys.getsizeof(each) if kind.__module__ == "builtins" else kind.__basicsize__
-            pending.extend(gc.get_referents(each)[:_MAX_OBJECTS_OF_AN_ITEM])
+            size = sys.getsizeof(each) if kind.__module__ == "builtins" else kind.__basicsize__
+            weight.other_bytes += round(scale * size)
+            parts = gc.get_referents(each)
+            stride = len(parts) // _SAMPLED_PARTS or 1
+            pending.extend((part, scale * stride) for part in parts[::stride])
 
 
 def _names(containers: list[Any], objects: list[Any], scopes: list[Scope]) -> dict[int, dict[str, str | None]]:

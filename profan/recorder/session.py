@@ -100,6 +100,13 @@ class Session:
                 self._open_window_if_due()
         self._seen.add(what)
 
+    def batch_has_ended(self) -> None:
+        """Keras 2 marks its batches too, and a mark that ran on into the next would join them into one."""
+        if self._window and self._step_kind != _BY_HAND:
+            with attempt("record a step"), self._lock:
+                if self._window:
+                    self._window.end_step()
+
     def step_by_hand(self) -> None:
         if self.step and self._step_kind != _BY_HAND and self.is_running:
             with attempt("renumber the steps"), self._lock:  # Keras's batches were only parts of the first

@@ -109,8 +109,11 @@ class Watch:
         return original(*args, **kwargs)
 
     def _end_batch(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
-        self._is_in_batch = False
-        return original(*args, **kwargs)
+        result = original(*args, **kwargs)
+        if self._is_in_batch and self._is_outermost():
+            self._is_in_batch = False
+            self._session.batch_has_ended()
+        return result
 
     def _is_outermost(self) -> bool:
         return not self.is_in_call and threading.get_ident() == self._thread

@@ -242,7 +242,11 @@ def _for_the_whole_run(verdict: Finding, recording: Recording, run: Stretch) -> 
     early, late = run.floor(in_use, *_EARLY), run.floor(in_use, *_LATE)
     evidence = f"Over {run.extent}, the least in use is {format_bytes(early)} early on, and {format_bytes(late)} late."
     if late - early >= _NOTABLE_BYTES or run.trend(in_use):
-        return replace(verdict, evidence=f"{verdict.evidence} {evidence}", advice="Record a longer run to be sure.")
+        # The trace alone does not speak for a run whose use goes up afterwards.
+        kind = "leak_undecided" if late - early >= _NOTABLE_BYTES else verdict.kind
+        title = verdict.title if kind == verdict.kind else "Whether tensors leak later in the run is unknown"
+        evidence = f"{verdict.evidence} {evidence}"
+        return replace(verdict, kind=kind, title=title, evidence=evidence, advice="Record a longer run to be sure.")
     is_partial = not _sees_everything(recording) and not run.has("device_bytes")
     return replace(
         verdict,
