@@ -9,13 +9,18 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 def message(name: str) -> Any:
     """The class of a message such as `xplane.Plane`."""
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"profan.{name}"))
+    return _classes()[f"profan.{name}"]
 
 
 @cache
-def _pool() -> Any:
+def _classes() -> dict[str, Any]:
+    """Every class is kept, nested ones too: protobuf before 4.25 crashes if one has been collected."""
     pool = descriptor_pool.DescriptorPool()
     compiled = files("profan.read").joinpath("schemas.binpb").read_bytes()
+    descriptors: list[Any] = []
     for file in descriptor_pb2.FileDescriptorSet.FromString(compiled).file:
         pool.Add(file)
-    return pool
+        descriptors += pool.FindFileByName(file.name).message_types_by_name.values()
+    for descriptor in descriptors:
+        descriptors += descriptor.nested_types
+    return {descriptor.full_name: message_factory.GetMessageClass(descriptor) for descriptor in descriptors}
