@@ -35,9 +35,8 @@ def verdict(
         held = views[0].failure_purposes_bytes
         size = format_bytes(sum(held.values()))
         shares = _shares(views[0], held, len(views[0].moments))
-        sentences.append(
-            f"At the failure, {_name(views[0], several_hosts)} held {'at least ' * views[0].is_failure_partial}{size}{shares}."
-        )
+        verb = "held at least" if views[0].is_failure_partial else "held"
+        sentences.append(f"At the failure, {_name(views[0], several_hosts)} {verb} {size}{shares}.")
     elif len(xla_buffers) and not (urgent and urgent["severity"] == "error"):
         sentences.append(_largest_program(xla_buffers))
     if outliers and (excess := (outliers[0].view.peak_bytes or 0) - outliers[0].median_bytes) > 0:
