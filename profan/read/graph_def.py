@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from profan.errors import DamagedInputError
 from profan.model.graph import Graph, Node, Program
+from profan.model.op_types import COMPARISONS
 from profan.model.tensors import Dimensions, TensorSpec, data_type_name
 from profan.read import schemas
 
@@ -27,42 +28,11 @@ _TYPE_ATTRIBUTES = (
     "element_dtype",
     "Tidx",
 )
-_BOOLEAN_OPS = frozenset(
-    [
-        "Equal",
-        "NotEqual",
-        "Less",
-        "LessEqual",
-        "Greater",
-        "GreaterEqual",
-        "LogicalAnd",
-        "LogicalOr",
-        "LogicalNot",
-        "All",
-        "Any",
-        "IsNan",
-        "IsInf",
-        "IsFinite",
-        "InTopK",
-        "InTopKV2",
-        "ApproximateEqual",
-    ]
-)
+_BOOLEAN_OPS = COMPARISONS | {"All", "Any", "InTopK", "InTopKV2", "ApproximateEqual"}
 _INTEGER_OPS = {"Where": "int64", "Rank": "int32"}
 _SAME_TYPE_OUTPUTS = frozenset(
-    [
-        "Split",
-        "SplitV",
-        "Unpack",
-        "ShapeN",
-        "SoftmaxCrossEntropyWithLogits",
-        "SparseSoftmaxCrossEntropyWithLogits",
-        "CudnnRNN",
-        "CudnnRNNV3",
-        "CudnnRNNBackprop",
-        "CudnnRNNBackpropV3",
-        "BroadcastGradientArgs",
-    ]
+    "Split SplitV Unpack ShapeN SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits "
+    "CudnnRNN CudnnRNNV3 CudnnRNNBackprop CudnnRNNBackpropV3 BroadcastGradientArgs".split()
 )
 
 

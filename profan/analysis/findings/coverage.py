@@ -45,9 +45,14 @@ def no_memory_events(host: Host) -> Iterator[Finding]:
         kind="no_memory_events",
         severity="info" if host.data.recording else "warning",  # a recording still has the process's counters
         title="No allocator events were recorded, so the memory in use is unknown",
-        evidence=f"{trace.path} holds {_contents(trace)}. {cause}",
+        evidence=f"{_file_name(trace)} holds {_contents(trace)}. {cause}",
         advice=advice,
     )
+
+
+def _file_name(trace: Trace) -> str:
+    """Without its folders, since reports are passed on."""
+    return trace.path.rpartition("/")[2]
 
 
 def _contents(trace: Trace) -> str:
@@ -101,7 +106,7 @@ def partial_coverage(host: Host) -> Iterator[Finding]:
             kind="partial_coverage",
             severity="info",
             title="Only TensorBoard's summary was available, not the trace",
-            evidence=f"{host.trace.path} lacks steps, op types, threads and kernels"
+            evidence=f"{_file_name(host.trace)} lacks steps, op types, threads and kernels"
             + (", and holds only a sample of the events" if sampled else "")
             + ", so fewer allocations can be explained and growth cannot be judged by step.",
             advice="Give profan the .xplane.pb of the same capture.",

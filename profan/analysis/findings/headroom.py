@@ -16,6 +16,9 @@ def batch_headroom(host: Host) -> Iterator[Finding]:
         growing, peak = int(found.growing_bytes[event]), int(found.steady_bytes[event])
         if 2 * found.growing_bytes[-1] > found.growing_bytes.max():
             continue  # the capture ends within a step, or something leaks: the true peak is yet to come
+        if not growing and not budget:
+            continue
+        moves = f" A larger batch moves the peak to where {format_bytes(found.growing_bytes.max())} grows with it."
         yield Finding(
             kind="batch_headroom",
             severity="info",
@@ -25,8 +28,8 @@ def batch_headroom(host: Host) -> Iterator[Finding]:
             if budget
             else f"{percent(growing, peak).capitalize()} of the steady peak grows with the batch",
             evidence=f"At a batch of {found.batch_size:,}, {format_bytes(growing)} of the {format_bytes(peak)} "
-            f"steady peak grows with the batch ({format_bytes(growing / found.batch_size)} an example), and "
-            f"{format_bytes(peak - growing)} does not.",
+            f"steady peak grows with the batch, and {format_bytes(peak - growing)} does not."
+            + (moves if 2 * growing < found.growing_bytes.max() else ""),
             advice="An estimate. It assumes the same algorithms and order of ops, no fragmentation, and that memory "
             "from before the capture stays as it is, so leave a margin of 10% or more. "
             "`profan summary --batch-size N` projects the peak for one size.",

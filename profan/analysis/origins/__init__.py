@@ -79,8 +79,8 @@ def _role(site: Site, origin: Origin, graph_op: str | None, batch_size: int | No
     if site.on_pipeline_thread or "IteratorGetNext" in op_type:
         return "input"
     if names.is_optimizer(name):
-        # An update makes a new copy of what it changes; the rest is arithmetic on the way there.
-        return "optimizer state" if is_variable_update(site) and "Sub" not in name else "other"
+        # An update may copy what it changes: it subtracts from weights, and adds to or sets its own state.
+        return "weights" if "AssignSub" in name else "optimizer state" if "Assign" in name else "other"
     if is_variable_update(site) or (_VARIABLE_SCOPE.search(name) and not names.is_gradient(name)):
         return "weights"
     if site.region_type == "temp":

@@ -15,7 +15,8 @@ _TENSORBOARD_ROW = (
 REMAINDERS = (
     Origin(
         "before_profile",
-        "Memory that was allocated before the capture began, usually weights and optimizer state.",
+        "Memory that was allocated before the capture began, usually weights and optimizer state. "
+        'It is in use, though TensorBoard calls it "preallocated/unknown" or "unused preallocated device memory".',
         "Normal. `profan record --steps 2:10` breaks it down by variable.",
     ),
     Origin("stack", "Memory that the runtime has reserved as a program's stack.", "Normal, nothing to do."),

@@ -8,8 +8,8 @@ from typing import Literal
 from profan.analysis import names
 from profan.analysis.guards import GUARD_BYTES
 from profan.analysis.origins.site import Fate, Setup, Site, Surroundings
-from profan.analysis.shapes import ELEMENTWISE
 from profan.model.allocators import is_pinned
+from profan.model.op_types import ELEMENTWISE
 from profan.model.origin import Origin
 from profan.model.tensors import TensorSpec
 from profan.model.units import KIB, counted, exact_bytes
