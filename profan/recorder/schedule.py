@@ -4,9 +4,10 @@ import time
 
 from profan.recorder.counters import live_bytes
 
-_STEP_GAP = 1 / 50  # of the steps so far
+_STEP_GAP = 1 / 25  # of the steps so far
 _TIME_GAP = 1 / 300  # of the time so far
 _SHORTEST_SECONDS, _LONGEST_SECONDS = 0.09, 30
+_SHORTEST_BETWEEN_STEPS_SECONDS = 0.5
 _TIME_SHARE = 1 / 300  # that samples may take: a fragmented heap makes malloc's figures slow
 _FIRST_GROWTH_BYTES = 4 << 20
 _GROWTH_FACTOR = 3
@@ -47,6 +48,7 @@ class Schedule:
             self._next_timer = now + gap
         else:  # the timer is only for what steps leave uncovered
             self._next_step = step + 1 + int(step * _STEP_GAP)
+            gap = max(gap, _SHORTEST_BETWEEN_STEPS_SECONDS)
             self._next_step_time, self._next_timer = now + gap, now + 2 * gap
 
     def wants_census(self, sample: dict[str, int]) -> bool:
