@@ -47,7 +47,7 @@ fuzz: .venv/dev.stamp
 	for parser in xplane summary hlo graph log dump; do $(BIN)/python tests/fuzz.py $$parser $(FUZZ_SECONDS) || exit; done
 
 test-tf213:
-	tests/with_tf213.sh
+	PYTHON=$(or $(PYTHON213),python3.11) tests/with_tf213.sh
 
 screenshot: .venv/dev.stamp
 	$(BIN)/python docs/screenshot.py

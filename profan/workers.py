@@ -1,10 +1,7 @@
 """Runs a task on each host: here, in worker processes, or on a Dask cluster."""
 
-import multiprocessing
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from concurrent.futures import BrokenExecutor, Executor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -15,6 +12,7 @@ from profan.model.host import HostData
 from profan.model.units import MIB
 from profan.read.discovery import HostFiles
 from profan.read.host import Progress, read_host
+from profan.read.threads import core_count
 
 T = TypeVar("T")
 Task = Callable[[Host], T]
@@ -70,7 +68,7 @@ class Workers:
 
         sizes = [max((file.size_bytes for file in host.files), default=0) for host in hosts]
         fitting = psutil.virtual_memory().available // (_WORKER_BYTES + _BYTES_PER_FILE_BYTE * max(sizes))
-        return min(os.cpu_count() or 1, len(hosts), sum(sizes) // _WORTH_A_PROCESS_BYTES, fitting)
+        return min(core_count(), len(hosts), sum(sizes) // _WORTH_A_PROCESS_BYTES, fitting)
 
 
 def _load(files: HostFiles, graph: str | None, progress: Progress = lambda _: None) -> Outcome[Host]:
@@ -87,11 +85,14 @@ def _run_apart(task: Task[T], files: HostFiles, graph: str | None) -> Outcome[T]
 
 @contextmanager
 def _pool(processes: int) -> Iterator[Executor]:
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
     # Forking is unsafe in a process with threads, as one that has imported TensorFlow is.
     pool = ProcessPoolExecutor(processes, mp_context=multiprocessing.get_context("spawn"))
     try:
         yield pool
-    except BrokenProcessPool:
+    except BrokenExecutor:
         raise DamagedInputError(
             "A worker process died, most likely for lack of memory. Try again with `--jobs 1`."
         ) from None

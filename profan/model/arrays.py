@@ -19,7 +19,7 @@ def categorical(codes: Ints, values: Sequence[str | None]) -> pd.Categorical:
     numbers: dict[str, int] = {}
     recoded = [NONE if value is None else numbers.setdefault(value, len(numbers)) for value in values]
     table = np.array([*recoded, NONE], dtype=np.min_scalar_type(-len(numbers) - 1))
-    return pd.Categorical.from_codes(table[codes], categories=pd.Index(list(numbers), dtype=object))
+    return pd.Categorical.from_codes(table.take(codes), categories=pd.Index(list(numbers), dtype=object))
 
 
 def distinct(column: pd.Categorical) -> list[str]:
@@ -34,7 +34,7 @@ def texts_at(column: pd.Categorical, rows: Ints) -> list[str | None]:
 def matching(column: pd.Categorical, test: Callable[[str], object]) -> Mask:
     """Which rows pass the test, which runs once per distinct value. Null never passes."""
     passed = np.array([*(bool(test(value)) for value in distinct(column)), False])
-    return passed[column.codes]
+    return passed.take(column.codes)
 
 
 def group_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:

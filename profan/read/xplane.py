@@ -14,6 +14,7 @@ from profan.read import tags
 from profan.read.hlo import parse_module
 from profan.read.plausible import without_impossible_events
 from profan.read.sniff import why_not_a_trace
+from profan.read.threads import in_threads
 from profan.read.wire import Data, WireError
 from profan.read.xplane_layout import Layout, Plane, read_layout
 from profan.read.xplane_plane import Decoded, decode_plane, is_device, span_names
@@ -100,20 +101,24 @@ def _events(parts: dict[str, list[Any]], line_starts_ps: Ints) -> dict[str, Even
     order = np.argsort(times, kind="stable")
     codes = allocators.codes[order]
     rows = {name: order[codes == code] for code, name in enumerate(distinct(allocators))}
-    columns: dict[str, dict[str, Any]] = {name: {} for name in sorted(rows) if len(rows[name])}
-    # A column at a time, so that the events are never held twice.
-    for key, pieces in parts.items():
-        column = _whole(pieces, _CLEANERS.get(key))
-        for name, found in columns.items():
-            found[key] = column.take(rows[name])
-    return {name: Events(**found) for name, found in columns.items()}
+    names = [name for name in sorted(rows) if len(rows[name])]
+
+    def split(key: str) -> list[Any]:
+        column = _whole(parts[key], _CLEANERS.get(key))
+        return [column.take(rows[name]) for name in names]
+
+    # A few columns at a time, so that the events are never held twice.
+    columns = dict(zip(parts, in_threads(split, parts), strict=True))
+    return {name: Events(**{key: each[n] for key, each in columns.items()}) for n, name in enumerate(names)}
 
 
 def _spans(decoded: Decoded, names: list[str], line_starts_ps: Ints) -> Spans:
     if not decoded.span_count:
         return Spans()
-    columns = {name: _whole(parts) for name, parts in decoded.spans.items()}
-    shifts = line_starts_ps[columns["thread"]]
+    columns = dict(zip(decoded.spans, in_threads(_whole, decoded.spans.values()), strict=True))
+    # A host's lines usually share one start.
+    starts = line_starts_ps[columns["thread"][0] : columns["thread"][-1] + 1]
+    shifts = starts[0] if starts.min() == starts.max() else line_starts_ps[columns["thread"]]
     columns["start_ps"] += shifts
     columns["end_ps"] += shifts
     columns["name"] = categorical(columns["name"], names)

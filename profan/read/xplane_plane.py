@@ -1,16 +1,15 @@
 """Turns one plane's events into memory events, host spans and kernel labels."""
 
-import os
 import re
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from profan.model.arrays import NONE, Ints, Mask
+from profan.read.threads import in_threads
 from profan.read.wire import Data, release
 from profan.read.xplane_events import EventColumns
 from profan.read.xplane_layout import Batch, Plane, event_batches
@@ -44,7 +43,6 @@ _KIND_OF_NAME = {
     **{f"ThreadpoolListener::{mark}": _NO_SPAN for mark in ("Record", "StartRegion", "StopRegion")},
 }
 _OP_OR_ITERATOR = re.compile(r"Iterator::|[^: ]+:\w+$")
-_MAX_THREADS = 8
 
 
 @dataclass
@@ -85,25 +83,10 @@ def decode_plane(
     """Threads and names are numbered on from those of earlier planes."""
     decoder = _Decoder(data, plane, first_thread, first_name)
     decoded = Decoded()
-    for position, part in _in_threads(decoder.decode, event_batches(data, plane)):
+    for position, part in in_threads(decoder.decode, event_batches(data, plane)):
         decoded.extend(part)
         reached(position)
     return decoded
-
-
-def _in_threads(decode: Callable[[Batch], Decoded], batches: Iterable[Batch]) -> Iterator[tuple[int, Decoded]]:
-    """Results in order, with few batches in flight. NumPy releases the GIL, so threads do help."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, _MAX_THREADS)
-    running: deque[tuple[int, Future[Decoded]]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for batch in batches:
-            running.append((int(batch.stops[-1]), pool.submit(decode, batch)))
-            if len(running) > 2 * workers:
-                position, future = running.popleft()
-                yield position, future.result()
-        for position, future in running:
-            yield position, future.result()
 
 
 class _Decoder:
@@ -118,9 +101,10 @@ class _Decoder:
         self._memory_keys = StatKeys(_MEMORY_STATS, plane.stat_names, strings)
         self._other_keys = StatKeys(_KERNEL_STATS if self._is_device else _SPAN_STATS, plane.stat_names, strings)
 
-    def decode(self, batch: Batch) -> Decoded:
+    def decode(self, batch: Batch) -> tuple[int, Decoded]:
+        """With the position in the file that the batch reaches."""
         try:
-            return self._decode(batch)
+            return int(batch.stops[-1]), self._decode(batch)
         finally:
             release(self._data, int(batch.starts[0]), int(batch.stops[-1]))
 

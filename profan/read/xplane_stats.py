@@ -71,8 +71,10 @@ def joined(parts: Sequence[Texts], clean: Callable[[str | None], str | None] = l
         if id(shared) not in offsets:
             offsets[id(shared)] = len(values)
             values += shared
-        shift = np.where(codes < len(shared), np.int32(offsets[id(shared)]), np.int32(len(values) - len(shared)))
-        pieces.append((codes + shift) * (codes != NONE))
+        recoded = (codes + np.int32(offsets[id(shared)])) * (codes != NONE)
+        if own:
+            recoded += np.int32(len(values) - len(shared) - offsets[id(shared)]) * (codes >= len(shared))
+        pieces.append(recoded)
         values += own
     whole = np.concatenate(pieces)
     is_used = np.zeros(len(values), dtype=bool)

@@ -31,6 +31,7 @@ def variable_rows(ledger: Ledger, moment: Moment, variables: Sequence[Variable])
             evidence=f"The variable `{variable.name}`, {variable.data_type} {variable.shape} or "
             f"{exact_bytes(variable.size_bytes)}, existed on {variable.device} when the capture began.",
             requested_bytes=variable.size_bytes,
+            graph_op=variable.name,
             layer=variable.layer,
             role=variable.role,
             inferred_data_type=variable.data_type,
