@@ -88,7 +88,8 @@ def main(folders: list[str]) -> None:
     matched = [each for each in found.values() if each.graph_matches]
     covered = sum(each.shaped_bytes for each in matched) / sum(each.hidden_bytes for each in matched)
     print(
-        f"Right: {right} of {offered} ({right / offered:.2%}). Bytes with a shape where the graph matches (*): {covered:.1%}."
+        f"Right: {right} of {offered} ({right / offered:.2%}). "
+        f"Bytes with a shape where the graph matches (*): {covered:.1%}."
     )
 
 

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from profan.analysis.host import Host, analyse
 from profan.errors import DamagedInputError, ProfanError, UsageError
 from profan.model.host import HostData
+from profan.model.startup import import_pandas_alone
 from profan.model.units import MIB
 from profan.read.discovery import HostFiles
 from profan.read.host import Progress, read_host
@@ -89,7 +90,9 @@ def _pool(processes: int) -> Iterator[Executor]:
     from concurrent.futures import ProcessPoolExecutor
 
     # Forking is unsafe in a process with threads, as one that has imported TensorFlow is.
-    pool = ProcessPoolExecutor(processes, mp_context=multiprocessing.get_context("spawn"))
+    pool = ProcessPoolExecutor(
+        processes, mp_context=multiprocessing.get_context("spawn"), initializer=import_pandas_alone
+    )
     try:
         yield pool
     except BrokenExecutor:

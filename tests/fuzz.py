@@ -6,6 +6,7 @@ exception, a hang or 2 GB of memory is a finding, and is saved under fuzz-findin
 
 import gzip
 import io
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -33,6 +34,7 @@ with atheris.instrument_imports(include=["profan"]):
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MAX_INPUT_BYTES = 40_000
+SLICE_SECONDS = 100
 
 
 def examine(**parts):
@@ -116,23 +118,27 @@ TARGETS = {
 }
 
 
-def main(name, seconds):
-    target, seeds = TARGETS[name]
-
+def fuzz_slice(name, seconds, corpus):
     def run(data):
         try:
-            target(data)
+            TARGETS[name][0](data)
         except ProfanError:
             return
 
+    limits = [f"-max_total_time={seconds}", f"-max_len={MAX_INPUT_BYTES}", "-timeout=20", "-rss_limit_mb=2048"]
+    atheris.Setup([sys.argv[0], corpus, f"-artifact_prefix=fuzz-findings/{name}-", *limits], run)
+    atheris.Fuzz()
+
+
+def main(name, seconds):
+    """In slices that share a corpus, because under atheris a process grows with every input that it decodes."""
     Path("fuzz-findings").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as corpus:
-        for number, seed in enumerate(seeds()):
+        for number, seed in enumerate(TARGETS[name][1]()):
             Path(corpus, str(number)).write_bytes(seed[:MAX_INPUT_BYTES])
-        limits = [f"-max_total_time={seconds}", f"-max_len={MAX_INPUT_BYTES}", "-timeout=20", "-rss_limit_mb=2048"]
-        atheris.Setup([sys.argv[0], corpus, f"-artifact_prefix=fuzz-findings/{name}-", *limits], run)
-        atheris.Fuzz()
+        for left in range(int(seconds), 0, -SLICE_SECONDS):
+            subprocess.run([sys.executable, __file__, name, str(min(left, SLICE_SECONDS)), corpus], check=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    (fuzz_slice if len(sys.argv) > 3 else main)(*sys.argv[1:])

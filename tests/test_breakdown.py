@@ -27,7 +27,7 @@ def test_memory_from_before_the_capture_is_a_row_that_says_it_is_in_use(tmp_path
     rows = profan.load(conv_step(before=25 * MIB).write(tmp_path)).breakdown()
     (row,) = rows[rows["origin"] == "before_profile"].itertuples()
     assert row.total_bytes == 25 * MIB
-    assert not (row.invalid_dtype or row.missing_region or row.unknown_shape)
+    assert not any((row.invalid_dtype, row.missing_region, row.unknown_shape))
     assert all(words in row.evidence for words in ("preallocated/unknown", "unused preallocated", "in use"))
 
 

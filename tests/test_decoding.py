@@ -19,7 +19,7 @@ from profan.read.wire import Window, WireError, fields
 from profan.read.xplane import read_xplane
 
 STATS = ["allocator_name", "addr", "requested_bytes", "bytes_allocated", "tf_op", "fragmentation", "unwanted", "GPU"]
-NAMES = ["MemoryAllocation", "MemoryDeallocation", "work"]
+NAMES = ["MemoryAllocation", "MemoryDeallocation", "work", "ExecutorState::Process", "ThreadpoolListener::Record"]
 
 
 def varint(value, pad_to=0):

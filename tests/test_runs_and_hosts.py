@@ -1,6 +1,7 @@
 """Finding captures, and analysing many hosts here, in processes, on a cluster and in a bucket."""
 
 import shutil
+import subprocess
 import sys
 
 import oracle
@@ -81,6 +82,13 @@ def assert_same_tables(one, other):
 
 def test_worker_processes_give_the_same_tables(job):
     assert_same_tables(profan.load(job, jobs=2), profan.load(job))
+
+
+def test_the_command_takes_tables_from_its_workers(job):
+    command = [sys.executable, "-m", "profan", "summary", job, "--jobs"]
+    alone, shared = (subprocess.run([*command, jobs], capture_output=True, text=True, check=True) for jobs in "12")
+    assert "worker-1" in alone.stdout
+    assert shared.stdout == alone.stdout
 
 
 def test_a_dask_cluster_gives_the_same_tables(job):

@@ -12,7 +12,7 @@ from profan.cli import check, compare, record, report, runs, summary, table
 from profan.cli.console import note
 from profan.errors import ProfanError
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
 app = typer.Typer(
     name="profan",

@@ -6,6 +6,7 @@ import typer
 
 from profan.cli import options
 from profan.cli.console import note
+from profan.model.startup import import_pandas_alone
 
 
 def report(
@@ -23,6 +24,8 @@ def report(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Write the report: one HTML file that works offline."""
+    if scheduler is None:
+        import_pandas_alone()
     from profan.render import html
     from profan.render.output import write_file
 

@@ -4,6 +4,7 @@ import typer
 
 from profan.cli import options
 from profan.cli.console import emit, screen
+from profan.model.startup import import_pandas_alone
 
 
 def summary(
@@ -17,6 +18,8 @@ def summary(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Print the verdict and the findings."""
+    if scheduler is None:
+        import_pandas_alone()
     from profan.render import summary as text
 
     profile = options.open_profile(paths, run, hosts, graph, jobs, scheduler)

@@ -11,13 +11,13 @@ import numpy as np
 from profan.model.arrays import Ints
 from profan.read.wire import Data, Window
 
-_LANE_BYTES = 2048 + 64  # lanes a power of two apart would fight over the same cache sets
-_RUN_UP_BYTES = 256
-_WINDOW_BYTES = 12 << 20
+_LANE_BYTES = 1024 + 64  # lanes a power of two apart would fight over the same cache sets
+_RUN_UP_BYTES = 200
+_WINDOW_BYTES = 16 << 20
 _REPAIR_ROUNDS = 6
 _FIRST_INNER_TAG = 0x08  # events, stats and map entries all open with a number in field 1
 
-WORTHWHILE_BYTES = 32 * _LANE_BYTES
+WORTHWHILE_BYTES = 64 * _LANE_BYTES
 
 
 def record_run(data: Data, start: int, stop: int, record_tag: int) -> tuple[Ints, Ints]:

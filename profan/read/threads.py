@@ -19,6 +19,9 @@ def core_count() -> int:
 def in_threads(work: Callable[[A], B], items: Iterable[A]) -> Iterator[B]:
     """Results in order. Items are drawn only a little ahead, which bounds the memory in flight."""
     workers = min(core_count(), _MAX_THREADS)
+    if workers == 1:
+        yield from map(work, items)
+        return
     running: deque[Future[B]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:

@@ -4,7 +4,8 @@ Writers emit fields in the order of their numbers, with short stats. That spelli
 whatever departs from it goes through the general walk in `wire`, for just the events concerned.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,12 @@ from profan.read.xplane_stats import StatKeys, Stats, stat_ids
 _ID, _OFFSET, _DURATION, _STAT = tag(1, VARINT), tag(2, VARINT), tag(3, VARINT), tag(4, LENGTH)
 
 
+class Need(IntEnum):
+    NOTHING = 0
+    TIMES = 1
+    STATS = 2
+
+
 class _Found(NamedTuple):
     """At most one stat from each of several events."""
 
@@ -27,21 +34,32 @@ class _Found(NamedTuple):
 
 
 class EventColumns:
-    def __init__(self, data: Data, batch: Batch) -> None:
+    """`needs` says what is wanted of the events with each id. Those of which nothing is have no row."""
+
+    def __init__(self, data: Data, batch: Batch, needs: Callable[[Ints], Ints]) -> None:
         origin = int(batch.starts[0])
-        self._window = window = Window(data, origin, int(batch.stops[-1]))
+        self._window = Window(data, origin, int(batch.stops[-1]))
         positions, stops = batch.starts - origin, batch.stops - origin
-        self._columns: dict[int, Ints] = {}
-        for key in (_ID, _OFFSET, _DURATION):
-            is_present = (window.bytes.take(positions) == key) & (positions < stops)
-            if is_present.all():
-                self._columns[key], positions = window.varints(positions + 1)
-            else:
-                rows = np.flatnonzero(is_present)
-                self._columns[key] = np.zeros(len(stops), dtype=np.int64)
-                self._columns[key][rows], positions[rows] = window.varints(positions.take(rows) + 1)
-        self._stats = list(self._walk(np.arange(len(stops)), positions, stops))
-        self.metadata_id, self.offset_ps, self.duration_ps = self._columns.values()
+        ids, after_ids = self._optional(_ID, positions, stops)
+        need = np.maximum(needs(ids), (after_ids == positions) * np.uint8(Need.STATS))  # the id may come later
+        kept = np.flatnonzero(need != Need.NOTHING)
+        self.lines, self.metadata_id, stops = batch.lines.take(kept), ids.take(kept), stops.take(kept)
+        self.offset_ps, positions = self._optional(_OFFSET, after_ids.take(kept), stops)
+        self.duration_ps, positions = self._optional(_DURATION, positions, stops)
+        self._columns = {_ID: self.metadata_id, _OFFSET: self.offset_ps, _DURATION: self.duration_ps}
+        may_have_more = (need.take(kept) == Need.STATS) | (self.offset_ps == 0) | (self.duration_ps == 0)
+        rows = np.flatnonzero(may_have_more & (positions < stops))
+        self._stats = list(self._walk(rows, positions.take(rows), stops.take(rows)))
+
+    def _optional(self, key: int, positions: Ints, stops: Ints) -> tuple[Ints, Ints]:
+        """The number in this field where it comes next, else 0, and the positions after it."""
+        is_present = (self._window.bytes.take(positions) == key) & (positions < stops)
+        if is_present.all():
+            return self._window.varints(positions + 1)
+        rows = np.flatnonzero(is_present)
+        values, ends = np.zeros(len(stops), dtype=np.int64), positions.copy()
+        values[rows], ends[rows] = self._window.varints(positions.take(rows) + 1)
+        return values, ends
 
     def _walk(self, rows: Ints, positions: Ints, stops: Ints) -> Iterator[_Found]:
         window = self._window
@@ -82,9 +100,13 @@ class EventColumns:
             if not (is_chosen := chosen.take(found.rows)).all():
                 kept = np.flatnonzero(is_chosen)
                 found = _Found(*(column.take(kept) for column in found))
-            if len(found.rows):
-                slots = keys.slot_of(stat_ids(self._window, found.starts, found.stops, found.heads))
-                cells = slots * count + place.take(found.rows)
-                extents.reshape(-1)[cells] = found.stops << 32 | found.starts
-                heads.reshape(-1)[cells] = found.heads
+            if not len(found.rows):
+                continue
+            ids = stat_ids(self._window, found.starts, found.stops, found.heads)
+            if len(ids) == count and ids.min() == ids.max():  # every event has the same stat here
+                cells: Ints | slice = slice(first := int(keys.slot_of(ids[:1])[0]) * count, first + count)
+            else:
+                cells = keys.slot_of(ids) * count + place.take(found.rows)
+            extents.reshape(-1)[cells] = found.stops << 32 | found.starts
+            heads.reshape(-1)[cells] = found.heads
         return Stats(self._window, keys, extents, heads)

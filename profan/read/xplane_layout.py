@@ -16,7 +16,7 @@ _PLANE, _ERROR = tag(1, LENGTH), tag(2, LENGTH)
 _LINE, _PLANE_STAT = tag(3, LENGTH), tag(6, LENGTH)
 _LINE_NAME, _LINE_TIMESTAMP, _EVENT = tag(2, LENGTH), tag(3, VARINT), tag(4, LENGTH)
 
-_BATCH_EVENTS = 1 << 17
+_BATCH_EVENTS = 180_000  # larger batches miss the cache; smaller ones make threads wait for the GIL
 _BATCH_BYTES = 16 << 20
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from profan.model.arrays import NONE, Ints, Mask
 from profan.read.threads import in_threads
 from profan.read.wire import Data, release
-from profan.read.xplane_events import EventColumns
+from profan.read.xplane_events import EventColumns, Need
 from profan.read.xplane_layout import Batch, Plane, event_batches
 from profan.read.xplane_stats import IdMap, StatKeys, Stats, Strings, Texts
 
@@ -96,6 +96,8 @@ class _Decoder:
         names = span_names(plane)
         self._name_of = IdMap({key: n for n, key in enumerate(plane.event_names)}, default=len(names) - 1)
         self._kinds = np.array([_kind(name) for name in names], dtype=np.uint8)
+        needs = {_NO_SPAN: Need.NOTHING, _WITHOUT_STATS: Need.TIMES}
+        self._needs = np.array([needs.get(kind, Need.STATS) for kind in self._kinds.tolist()], dtype=np.uint8)
         self._checks_guards = np.array([self._is_device and "redzone" in name.lower() for name in names])
         strings = Strings(plane.stat_names)
         self._memory_keys = StatKeys(_MEMORY_STATS, plane.stat_names, strings)
@@ -109,10 +111,10 @@ class _Decoder:
             release(self._data, int(batch.starts[0]), int(batch.stops[-1]))
 
     def _decode(self, batch: Batch) -> Decoded:
-        events = EventColumns(self._data, batch)
+        events = EventColumns(self._data, batch, lambda ids: self._needs.take(self._name_of(ids)))
         names = self._name_of(events.metadata_id)
         kinds = self._kinds.take(names)
-        threads = batch.lines + np.int32(self._first_thread)
+        threads = events.lines + np.int32(self._first_thread)
         is_memory = (kinds == _ALLOCATION) | (kinds == _FREE)
         decoded = Decoded()
         if len(rows := np.flatnonzero(is_memory)):
@@ -154,7 +156,7 @@ def _kind(name: str) -> int:
 
 
 def _one_of_each(names: Ints) -> Mask:
-    examples = np.empty(int(names.max()) + 1, dtype=np.int32)
+    examples = np.empty(int(names.max(initial=0)) + 1, dtype=np.int32)
     rows = np.arange(len(names), dtype=np.int32)
     examples[names[::-1]] = rows[::-1]
     return examples.take(names) == rows

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def write_file(path: PathLike, data: bytes) -> None:
 
 
 def _replace(target: Path, data: bytes) -> None:
-    draft = target.with_name(f".profan-{secrets.token_hex(6)}.tmp")
+    draft = target.with_name(f".profan-{os.urandom(6).hex()}.tmp")
     try:
         draft.write_bytes(data)
         os.replace(draft, target)

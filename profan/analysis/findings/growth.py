@@ -22,9 +22,9 @@ _RECORD_MORE = (
     "`profan record train.py`, which follows the whole run."
 )
 _KEPT_TENSORS = (
-    "Something keeps a reference to each one: look for a list, dict or attribute that collects this result (or that of a "
-    "later op, which may have reused the buffer in place). "
-    "Keep `float(x)` or a running total instead, or bound the container."
+    "Something keeps a reference to each one: look for a list, dict or attribute that collects this result (or that "
+    "of a later op, which may have reused the buffer in place). Keep `float(x)` or a running total instead, or bound "
+    "the container."
 )
 _ADVICE_BY_ORIGIN = {
     "host_conversion": "Each is a NumPy array converted to a tensor and then kept. Keras 2's `fit` and `predict` "
