@@ -1,7 +1,7 @@
 """What the recorder costs: `python benchmarks/recorder.py [overhead|memory]`. Needs TensorFlow and quiet cores.
 
-overhead: a 10 ms step, in fresh processes with and without `profan record`, taking turns. Step times drift between
-processes by more than the recorder adds, so it also times how much of each step lies outside TensorFlow's own call.
+overhead: a 10 ms step, in a process with `profan record` and one without. A machine's speed drifts by more than the
+recorder adds, so the two stay alive and take turns of a few steps each.
 memory: the process's live memory over 100,000 short steps, with and without.
 """
 
@@ -14,16 +14,17 @@ import tempfile
 import time
 from pathlib import Path
 
-ROUNDS = 5
+PAIRS = 3
 STEP_SECONDS = 0.010
-UNTIMED_STEPS, TIMED_STEPS = 20, 1500  # the trace ends at step 10
+UNTIMED_TURNS, TIMED_TURNS, STEPS_PER_TURN = 5, 100, 10  # the trace ends at step 10
 MEMORY_STEPS, MEMORY_EVERY = 100_000, 10_000
 
 
-def timed_steps(repeats: int) -> dict[str, float]:
+def take_turns(repeats: int) -> None:
+    """For each line on standard input, runs some steps and prints the seconds that each took."""
     import tensorflow as tf
 
-    weights = tf.Variable(tf.random.normal((256, 256), stddev=0.05))
+    weights, batch = tf.Variable(tf.random.normal((256, 256), stddev=0.05)), tf.ones((256, 256))
 
     @tf.function
     def step(values: "tf.Tensor") -> "tf.Tensor":
@@ -31,33 +32,14 @@ def timed_steps(repeats: int) -> dict[str, float]:
             values = tf.tanh(values @ weights)
         return values
 
-    inside, call = [0.0], step._call
-
-    def timed_call(*arguments: object) -> object:
+    for _ in sys.stdin:
         began = time.perf_counter()
-        result = call(*arguments)
-        inside[0] += time.perf_counter() - began
-        return result
-
-    step._call, batch = timed_call, tf.ones((256, 256))
-    for _ in range(UNTIMED_STEPS):
-        step(batch)
-    inside[0], began, others = 0.0, time.perf_counter(), _recorder_thread_seconds()
-    for _ in range(TIMED_STEPS):
-        step(batch)
-    total = time.perf_counter() - began
-    outside = total - inside[0] + _recorder_thread_seconds() - others
-    return {"step": total / TIMED_STEPS, "outside": outside / TIMED_STEPS}
+        for _ in range(STEPS_PER_TURN):
+            step(batch)
+        print((time.perf_counter() - began) / STEPS_PER_TURN, flush=True)
 
 
-def _recorder_thread_seconds() -> float:
-    import threading
-
-    clocks = [time.pthread_getcpuclockid(each.ident) for each in threading.enumerate() if each.name == "profan"]
-    return sum(map(time.clock_gettime, clocks))
-
-
-def long_run(_: int) -> list[dict[str, int]]:
+def long_run(_: int) -> None:
     import tensorflow as tf
 
     from profan.recorder.counters import Counters
@@ -67,30 +49,39 @@ def long_run(_: int) -> list[dict[str, int]]:
         step(batch)
         if number % MEMORY_EVERY == 0:
             samples.append(counters.read())
-    return samples
+    print(json.dumps(samples))
 
 
-def run(workload: str, argument: int, logdir: str | None) -> dict | list:
+def start(workload: str, argument: int, logdir: str | None) -> "subprocess.Popen[str]":
     recorder = ["-m", "profan", "record", "-o", logdir] if logdir else []
     command = [sys.executable, *recorder, __file__, "--workload", workload, str(argument)]
-    environment = os.environ | {"NO_GCE_CHECK": "true"}
-    return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen(command, env=os.environ | {"NO_GCE_CHECK": "true"}, text=True, **pipes)
+
+
+def turn(process: "subprocess.Popen[str]") -> float:
+    print(file=process.stdin, flush=True)
+    return float(process.stdout.readline())
 
 
 def overhead(logdir: str) -> None:
-    repeats = max(round(8 * STEP_SECONDS / run("timed_steps", 8, None)["step"]), 1)
-    rounds = [(run("timed_steps", repeats, None), run("timed_steps", repeats, logdir)) for _ in range(ROUNDS)]
-    for name, results in zip(("plain", "recorded"), zip(*rounds, strict=True), strict=True):
-        steps = ", ".join(f"{each['step'] * 1e3:.2f}" for each in results)
-        print(f"{name:>9}: {steps} ms a step, over {TIMED_STEPS:,} steps each")
-    whole = statistics.median(recorded["step"] / plain["step"] - 1 for plain, recorded in rounds)
-    own = statistics.median(recorded["outside"] - plain["outside"] for plain, recorded in rounds)
-    print(f"End to end: {whole:+.1%}. The recorder's own time: {own * 1e6:.0f} us, {own / STEP_SECONDS:.2%} of 10 ms.")
+    with start("take_turns", 8, None) as trial:
+        repeats = max(round(8 * STEP_SECONDS / statistics.median(turn(trial) for _ in range(9))), 1)
+        trial.communicate()
+    totals = [0.0, 0.0]
+    for _ in range(PAIRS):
+        with start("take_turns", repeats, None) as plain, start("take_turns", repeats, logdir) as recorded:
+            turns = [(turn(plain), turn(recorded)) for _ in range(UNTIMED_TURNS + TIMED_TURNS)][UNTIMED_TURNS:]
+            plain.communicate(), recorded.communicate()
+        means = [statistics.mean(each) for each in zip(*turns, strict=True)]
+        totals = [total + mean for total, mean in zip(totals, means, strict=True)]
+        print(f"{means[0] * 1e3:.2f} ms a step plain, {means[1] * 1e3:.2f} ms recorded: {means[1] / means[0] - 1:+.1%}")
+    print(f"Overhead over {PAIRS * TIMED_TURNS * STEPS_PER_TURN:,} steps each: {totals[1] / totals[0] - 1:+.1%}")
 
 
 def memory(logdir: str) -> None:
     for name, where in (("plain", None), ("recorded", logdir)):
-        first, *_, last = run("long_run", 0, where)
+        first, *_, last = json.loads(start("long_run", 0, where).communicate()[0])
         changes = {key: last[key] - first[key] for key in ("rss_bytes", "malloc_live_bytes", "python_blocks")}
         print(f"{name:>9}: from step {MEMORY_EVERY:,} to {MEMORY_STEPS:,}: {changes}")
     print(f"The journal is {next(Path(logdir).rglob('*.jsonl')).stat().st_size:,} B.")
@@ -98,7 +89,7 @@ def memory(logdir: str) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--workload"]:
-        print(json.dumps({"timed_steps": timed_steps, "long_run": long_run}[sys.argv[2]](int(sys.argv[3]))))
+        {"take_turns": take_turns, "long_run": long_run}[sys.argv[2]](int(sys.argv[3]))
     else:
         for wanted in sys.argv[1:] or ("overhead", "memory"):
             with tempfile.TemporaryDirectory() as scratch:
