@@ -60,12 +60,13 @@ def grows_with_batch(descriptions: list[Description], batch_size: int) -> list[b
     """A weight's first dimension is often a multiple of the batch too, so a shape alone does not decide."""
     shapes = [parse_shape(each.shape or each.inferred_shape) or () for each in descriptions]
     pairs = list(zip(descriptions, shapes, strict=True))
+    updates = [
+        each.role in ("weights", "optimizer state") or names.is_optimizer(each.op_name or "") for each in descriptions
+    ]
     of_weights = {
         shape
-        for each, shape in pairs
-        if each.role in ("weights", "optimizer state")
-        or names.is_optimizer(each.op_name or "")
-        or any(kind in (each.op_type or "") for kind in _WEIGHT_GRADIENTS)
+        for (each, shape), is_update in zip(pairs, updates, strict=True)
+        if is_update or any(kind in (each.op_type or "") for kind in _WEIGHT_GRADIENTS)
     }
     of_activations = {
         shape
@@ -76,8 +77,8 @@ def grows_with_batch(descriptions: list[Description], batch_size: int) -> list[b
     leading = {batch_size, *(shape[0] for shape in of_activations if shape[0] % batch_size == 0)}
     activation_sizes = {each.requested_bytes for each, shape in pairs if shape in of_activations and len(shape) > 1}
 
-    def grows(each: Description, shape: Dimensions) -> bool:
-        if each.role in ("weights", "optimizer state") or names.is_optimizer(each.op_name or ""):
+    def grows(each: Description, shape: Dimensions, is_update: bool) -> bool:
+        if is_update:
             return False
         if each.origin == "workspace":  # cuDNN's grow with the batch, and oneDNN's reordered images do
             return each.requested_bytes in activation_sizes or (
@@ -95,4 +96,4 @@ def grows_with_batch(descriptions: list[Description], batch_size: int) -> list[b
             return False
         return shape in of_activations or (shape[0] in leading and shape not in of_weights)
 
-    return [grows(each, shape) for each, shape in pairs]
+    return list(map(grows, descriptions, shapes, updates))

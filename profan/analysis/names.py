@@ -86,6 +86,7 @@ def is_gradient(name: str) -> bool:
     return ("gradient" in name or "jvp" in name) and bool(_GRADIENT.search(name))
 
 
+@lru_cache(maxsize=1 << 14)
 def is_optimizer(name: str) -> bool:
     return any(map(_is_optimizer_scope, without_rewrites(name).split("/")[:-1])) and not is_gradient(name)
 

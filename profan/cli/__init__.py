@@ -1,8 +1,11 @@
 """The command line. Verbs import the analysis only when they run, so that `--help` is instant."""
 
+import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -57,5 +60,9 @@ def run() -> NoReturn:
     # Nearly all that a run creates is needed until its end, so looking for garbage is time lost.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     status = main()
-    gc.freeze()
-    sys.exit(status)
+    # Taking pandas and a trace apart object by object would only delay the prompt.
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):  # absent or closed; `emit` reports lost output
+            stream.flush()
+    os._exit(status)
