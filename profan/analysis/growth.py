@@ -88,9 +88,7 @@ class _History:
     @cached_property
     def _older_frees(self) -> tuple[Ints, Ints]:
         """The size and period of each free whose allocation was not seen."""
-        events = self._ledger.events
-        is_unmatched = ~events.is_allocation
-        is_unmatched[self._ledger.closed[self._ledger.was_freed]] = False
+        events, is_unmatched = self._ledger.events, self._ledger.is_unmatched_free
         return events.requested_bytes[is_unmatched], self._periods.at(events.time_ps[is_unmatched])
 
     def groups(self, kinds: Ints, allowed: Mask) -> Iterator[Ints]:

@@ -73,6 +73,13 @@ class Ledger:
         return np.equal(self.closed, len(self.heap_bytes))
 
     @cached_property
+    def is_unmatched_free(self) -> Mask:
+        """Per event: a free whose allocation was not seen, as it predates the capture or was lost."""
+        unmatched = ~self.events.is_allocation
+        unmatched[self.closed[self.was_freed]] = False
+        return unmatched
+
+    @cached_property
     def capacity_bytes(self) -> int | None:
         free = int(self.events.free_bytes[self.peak])
         return self.peak_bytes + free if free != NONE and self.events.heap_bytes.any() else None

@@ -53,8 +53,5 @@ def _chunk_bytes(variable: Variable) -> int:
 
 def _freed_sizes(ledger: Ledger, moment: Moment) -> set[int]:
     """The requests behind the older buffers that have gone by this moment."""
-    events = ledger.events
-    is_older = ~events.is_allocation
-    is_older[ledger.closed[ledger.was_freed]] = False
-    frees = np.flatnonzero(is_older & (ledger.before_profile_bytes >= moment.before_profile_bytes))
-    return set(events.requested_bytes[frees].tolist())
+    frees = np.flatnonzero(ledger.is_unmatched_free & (ledger.before_profile_bytes >= moment.before_profile_bytes))
+    return set(ledger.events.requested_bytes[frees].tolist())
