@@ -10,6 +10,7 @@ os.environ["NO_GCE_CHECK"] = "true"
 
 FIXTURES = Path(__file__).parent / "fixtures"
 CORPUS = Path(os.environ.get("PROFAN_CORPUS", Path(__file__).parents[2] / "shared"))
+NO_CORPUS = "no corpus of outside traces: set PROFAN_CORPUS to a folder with profiles/ and oom-logs/"
 
 
 class Result(NamedTuple):
@@ -33,5 +34,5 @@ def cli(capsys):
 def corpus():
     """Other people's traces and logs, which cannot be committed."""
     if not (CORPUS / "profiles").is_dir():
-        pytest.skip("no corpus of outside traces: set PROFAN_CORPUS to a folder with profiles/ and oom-logs/")
+        pytest.skip(NO_CORPUS)
     return CORPUS

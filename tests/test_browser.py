@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 
+import oom_builder
 import pandas as pd
 import pytest
 from builder import MIB, TraceBuilder, conv_step
@@ -214,6 +215,21 @@ def test_hostile_names_stay_text_in_tables_charts_tooltips_and_csv(visit, tmp_pa
     assert SHOWN in page.inner_text("#tip")
     assert page.locator("img").count() == 0
     assert pd.read_csv(io.StringIO(downloaded(page)))["op_name"].tolist() == [f"'{SHOWN}"]
+
+
+def test_hostile_log_lines_stay_text(visit, tmp_path):
+    markup = "</script><img/src=x/onerror=alert(1)>{{7*7}}"
+    log = oom_builder.dump(3 * MIB, [[MIB, -2 * MIB, MIB, -2 * MIB]], 6 * MIB, op=markup)
+    log += f'  File "{markup}.py", line 7, in step\nResourceExhaustedError: OOM when allocating tensor with '
+    log += f"shape[{3 * MIB}] and type uint8 on /device:GPU:0 by allocator GPU_0_bfc\n"
+    report = (FIXTURES / "oom" / "constructed-xla.log").read_text().replace('op_name="', f'op_name="{markup}')
+    page = visit(oom_builder.load(tmp_path, log, "<img src=x onerror=alert(2)>.log"))
+    assert markup in page.inner_text("h1")
+    assert f"{markup}.py:7" in page.inner_text("#findings")
+    assert page.locator("img").count() == 0
+    page = visit(oom_builder.load(tmp_path, report))
+    assert markup in page.inner_text("#xla")
+    assert page.locator("img").count() == 0
 
 
 def test_a_failure_has_its_breakdown_and_a_map_to_scale(visit):

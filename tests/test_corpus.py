@@ -8,15 +8,15 @@ from pathlib import Path
 
 import oracle
 import pytest
-from conftest import CORPUS
+from conftest import CORPUS, NO_CORPUS
 
 import profan
 from profan.read.host import read_host
 from profan.read.selection import select
 
-_EXPECTED_FILE = CORPUS / "profiles/expected.json"
-EXPECTED = json.loads(_EXPECTED_FILE.read_text()) if _EXPECTED_FILE.exists() else {}
-pytestmark = pytest.mark.usefixtures("corpus")
+if not (CORPUS / "profiles").is_dir():
+    pytest.skip(NO_CORPUS, allow_module_level=True)
+EXPECTED = json.loads((CORPUS / "profiles/expected.json").read_text())
 
 
 def folder(name):
