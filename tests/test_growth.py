@@ -99,6 +99,78 @@ def test_the_steps_left_are_given_only_where_the_capacity_is_real(tmp_path):
     )
 
 
+def replaced_each_step(op, rows):
+    held = []
+
+    def each_step(trace, step):
+        size = 1024 * rows(step)
+        held.append(trace.tensor(op, [size // 4], chunk=size * (2 - step % 2)))  # as BFC's rounding zigzags
+        if len(held) > 1:
+            trace.free(held.pop(0))
+
+    return each_step
+
+
+@pytest.mark.parametrize("steps", [4, 9, 50])
+def test_a_tensor_that_is_appended_to_is_a_leak(tmp_path, steps):
+    found = judged(tmp_path, replaced_each_step("metrics/concat", lambda step: 100 + step), steps)
+    assert (found.kind, found.op_name, found.bytes_per_step) == ("leak", "metrics/concat", 1024)
+
+
+def test_batches_of_changing_length_are_no_history(tmp_path):
+    lengths = random.Random(0).choices(range(50, 500), k=20)
+    assert judged(tmp_path / "random", replaced_each_step("concat", lengths.__getitem__)).kind != "leak"
+    assert judged(tmp_path / "window", replaced_each_step("concat", lambda step: min(step, 5) + 1)).kind == "no_leak"
+    in_order = judged(tmp_path / "sorted", replaced_each_step("logits", sorted(set(lengths) | {1, 2}).__getitem__))
+    assert (in_order.kind, "sorted by length" in in_order.evidence) == ("leak_undecided", True)
+
+
+@pytest.mark.parametrize("is_marked", [True, False])
+@pytest.mark.parametrize(("work", "kind"), [("gradient_tape/net/MatMul", "leak"), ("net/Relu", "leak_undecided")])
+def test_an_evaluation_does_not_clear_the_loop_before_it(tmp_path, is_marked, work, kind):
+    trace = TraceBuilder()
+    for step in range(30):
+        name = "train" if step < 12 else "test"
+        with trace.span(name, **{"step_num": step} if is_marked else {"tf_function_call": "notTraced-nonXla"}):
+            trace.free(trace.tensor("net/MatMul", [100]), trace.tensor(work if name == "train" else "Mean", [100]))
+            if name == "train":
+                trace.tensor("net/kept", [1024])
+    (found,) = verdicts(trace.write(tmp_path)).itertuples()
+    assert (found.kind, "`net/kept`" in found.title + found.evidence) == (kind, True)
+
+
+def test_a_buffer_kept_in_each_of_three_epochs_is_undecided(tmp_path):
+    found = judged(tmp_path, lambda trace, step: step % 15 == 0 and trace.tensor("kept", [MIB]), steps=45)
+    assert (found.kind, "3 of 45 steps" in found.evidence) == ("leak_undecided", True)
+
+
+def test_a_list_that_was_seen_to_be_emptied_is_undecided(tmp_path):
+    def accumulate(trace, step):
+        for _ in range(16 if step == 0 else 0):
+            trace.free_older(4096)
+        trace.tensor("gradient", [1024])
+
+    assert judged(tmp_path, accumulate, steps=15, before=MIB).kind == "leak_undecided"
+
+
+def traced_at(tmp_path, calls):
+    trace = TraceBuilder()
+    for call in range(40):
+        mode = "traced-nonXla" if call in calls else "notTraced-nonXla"
+        with trace.span("step", tf_function_call=mode, tracing_count=sum(each <= call for each in calls)):
+            trace.free(trace.tensor("work", [100]))
+            if call in calls:
+                trace.tensor("MakeTensorFromProto", [256])
+    return trace.write(tmp_path)
+
+
+def test_retracing_fails_a_check_only_while_it_goes_on(cli, tmp_path):
+    assert cli("check", traced_at(tmp_path / "buckets", range(6)), "--no-leaks").status == 0
+    assert cli("check", traced_at(tmp_path / "always", range(40)), "--no-leaks").status == 1
+    (found,) = verdicts(tmp_path / "always").itertuples()
+    assert (found.kind, found.severity, found.bytes_per_step) == ("retracing", "warning", 1024)
+
+
 def test_a_plateau_is_no_leak(tmp_path):
     assert judged(tmp_path, lambda trace, step: step < 10 and trace.tensor("cache", [9999])).kind == "no_leak"
 

@@ -38,18 +38,41 @@ def find_periods(steps: Steps, account: Account) -> Periods:
     if steps.are_marked:
         return Periods(steps.start_ps, int(steps.end_ps[-1]), are_guessed=False)
     if len(steps):
-        # A loop may call several functions. The one that takes the most time is called once a step.
-        durations: Counter[str] = Counter()
-        for label, duration in zip(steps.labels, (steps.end_ps - steps.start_ps).tolist(), strict=True):
-            durations[label] += duration
-        calls = Counter(steps.labels)
-        rarest = min(calls.values())
-        main = max(durations, key=lambda label: (calls[label] >= MIN_PERIODS, durations[label]))
-        if rarest > 1 and calls[main] > rarest and all(count % rarest == 0 for count in calls.values()):
-            main = next(label for label in calls if calls[label] == rarest)
-        starts = steps.start_ps[np.array(steps.labels, dtype=object) == main]
+        starts = steps.start_ps[_opening_calls(steps.labels, (steps.end_ps - steps.start_ps).tolist())]
         return Periods(starts, max(int(steps.end_ps[-1]), last_event_ps), are_guessed=False)
     return Periods(_rhythm(account), last_event_ps, are_guessed=True)
+
+
+def _opening_calls(labels: list[str], durations_ps: list[int]) -> list[int]:
+    """The calls that open a round: of the main loop, and of loops before or after it, such as an evaluation."""
+    found: list[int] = []
+    stretches = [(0, len(labels))]
+    while stretches:
+        start, stop = stretches.pop()
+        main = _once_a_round(labels[start:stop], durations_ps[start:stop])
+        calls = [number for number in range(start, stop) if labels[number] == main]
+        if found and len(calls) < MIN_PERIODS:
+            continue
+        found += calls
+        # The rest of the first and the last round lies just outside these calls.
+        in_loop = set(labels[calls[0] : calls[-1] + 1])
+        before = next((n + 1 for n in reversed(range(start, calls[0])) if labels[n] not in in_loop), start)
+        after = next((n for n in range(calls[-1], stop) if labels[n] not in in_loop), stop)
+        stretches += [(low, high) for low, high in ((start, before), (after, stop)) if high - low >= MIN_PERIODS]
+    return sorted(found)
+
+
+def _once_a_round(labels: list[str], durations_ps: list[int]) -> str:
+    """A loop may call several functions. The one that takes the most time is called once a step."""
+    totals: Counter[str] = Counter()
+    for label, duration in zip(labels, durations_ps, strict=True):
+        totals[label] += duration
+    calls = Counter(labels)
+    main = max(totals, key=lambda label: (calls[label] >= MIN_PERIODS, totals[label]))
+    rarest = min(calls.values())
+    if rarest > 1 and calls[main] > rarest and all(count % rarest == 0 for count in calls.values()):
+        return next(label for label in calls if calls[label] == rarest)
+    return main
 
 
 def _rhythm(account: Account) -> Ints:

@@ -1,22 +1,19 @@
-"""Is it leaking? A verdict per allocator, and the functions that are traced again and again."""
+"""Is it leaking? A verdict per allocator."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-
-import numpy as np
+from dataclasses import replace
 
 from profan.analysis.findings.process import with_process_growth
-from profan.analysis.growth import Growth, Pile, find_growth
+from profan.analysis.findings.retracing import retracing
+from profan.analysis.growth import Doubt, Growth, Pile, find_growth
 from profan.analysis.host import Account, Host
 from profan.analysis.periods import MIN_PERIODS, Periods, find_periods
-from profan.model.arrays import NONE, texts_at
 from profan.model.finding import Finding, Severity
 from profan.model.units import KIB, counted, exact_bytes, format_bytes
 
 _SHOWN_PILES = 3
 _SLOW_BYTES_PER_STEP = KIB
 _SOON_STEPS = 1000
-_MIN_RETRACES = 3
 _RECORD_MORE = (
     "Profile ten or more steps after the first (`TensorBoard(profile_batch=(2, 12))`), or run "
     "`profan record train.py`, which follows the whole run."
@@ -27,102 +24,124 @@ _KEPT_TENSORS = (
     "the container."
 )
 _ADVICE_BY_ORIGIN = {
-    "host_conversion": "Each is a NumPy array converted to a tensor and then kept. Keras 2's `fit` and `predict` "
-    "leave their copy of the data in reference cycles, which Python collects only now and then. Convert the array "
-    "once with `tf.constant`, outside the loop, or call `gc.collect()` after each call. If that changes nothing, "
-    "a container holds them.",
+    "host_conversion": "Each is a NumPy array converted to a tensor and then kept. Convert the array once with "
+    "`tf.constant`, outside the loop, or look for the container that holds them. If it is the input of Keras 2's "
+    "`fit` or `predict`, they leave their copy in reference cycles, which Python collects only now and then: call "
+    "`gc.collect()` after each call.",
     "constant": "Each is a constant of a new graph. Pass the value as an argument to one `tf.function`, instead "
     "of capturing it in a new one.",
+}
+_SWELLING = (
+    "A history is being built by appending to a tensor, which also copies all of it each time. Keep a running total "
+    "or only its last part (`history[-n:]`), or write the values to disk."
+)
+_DOUBTS = {
+    Doubt.TOO_RARE: (
+        "That is too seldom to tell a leak from a warm-up.",
+        "Profile until it has come round four times or more, or run `profan record train.py`.",
+    ),
+    Doubt.EMPTIED: (
+        "But many older buffers of that size were freed, as when a list is emptied now and then.",
+        "Profile twice as many steps, or run `profan record train.py`, which follows the whole run.",
+    ),
+    Doubt.LOOP_ENDED: (
+        "Then the program turned to other work, and freed none of it. It is a leak if those steps come again.",
+        "Unless you keep these results on purpose, look for the list, dict or attribute that collects them.",
+    ),
+    Doubt.NOT_APPENDED: (
+        "Each buffer replaces a smaller one, as a history's does, but so do batches that are sorted by length.",
+        "If this op's input is not meant to grow, find what is appended to it.",
+    ),
 }
 
 
 def growth(host: Host) -> list[Finding]:
-    traced = list(retracing(host))
+    retraced, verdicts = list(retracing(host)), []
+    cause = next((number for number, each in enumerate(retraced) if each.severity != "info"), None)
     for account in host.accounts.values():
-        traced += _verdicts(host, account, is_retracing=any(each.kind == "retracing" for each in traced))
-    if host.data.trace and not host.accounts:
-        traced.append(_undecided(None, "There are no allocator events to judge by.", "Run `profan record train.py`."))
-    return with_process_growth(host, traced)
-
-
-def retracing(host: Host) -> Iterator[Finding]:
-    spans = host.trace.spans
-    rows, modes = spans.stat("tf_function_call")
-    count_rows, counts = spans.stat("tracing_count")
-    count_at = dict(zip(count_rows.tolist(), texts_at(counts, np.arange(len(count_rows))), strict=True))
-    calls: dict[str | None, int] = defaultdict(int)
-    traces: dict[str | None, list[int]] = defaultdict(list)
-    for row, name, mode in zip(
-        rows.tolist(), texts_at(spans.name, rows), texts_at(modes, np.arange(len(rows))), strict=True
-    ):
-        calls[name] += 1
-        if (mode or "").startswith("traced"):
-            traces[name].append(row)
-    for name, traced in sorted(traces.items(), key=lambda item: -len(item[1])):
-        total = max(int(text) if (text := count_at.get(row) or "").isdecimal() else 0 for row in traced)
-        steps = set(host.steps.at(spans.start_ps[traced]).tolist()) - {NONE}
-        # A count that stays low means a new tf.function each time, or namesakes that were each traced once.
-        is_recreated = total < _MIN_RETRACES
-        if len(traced) < _MIN_RETRACES or (is_recreated and len(steps) < MIN_PERIODS):
+        periods = find_periods(host.steps, account)
+        if too_little := _too_little(account, periods):
+            verdicts.append(too_little)
             continue
-        yield Finding(
-            kind="retracing",
-            severity="warning",
-            op_name=name,
-            title=f"`{name}` was traced {len(traced):,} times in {counted(calls[name], 'call')}",
-            evidence=(
-                "Each call was the first of a new `tf.function`."
-                if is_recreated
-                else f"TensorFlow counts {total:,} traces of it so far."
-            )
-            + " Each trace builds a graph, mostly in host memory that no allocator reports.",
-            advice="Create the `tf.function` once, outside the loop."
-            if is_recreated
-            else "Pass tensors rather than Python numbers (`tf.constant(x)`). For changing shapes, give an "
-            "`input_signature` or set `reduce_retracing=True`.",
-        )
+        found = find_growth(account, periods)
+        if cause is not None:
+            constants = [pile for pile in found.piles if pile.example.origin == "constant"]
+            retraced[cause] = _with_constants(retraced[cause], account, constants)
+            others = [pile for pile in found.piles if pile.example.origin != "constant"]
+            found = replace(found, piles=others, rise_bytes=0 if constants else found.rise_bytes)
+        verdicts += [
+            each for each in _verdicts(host, account, periods, found) if cause is None or each.kind != "no_leak"
+        ]
+    if host.data.trace and not host.accounts:
+        verdicts.append(_undecided(None, "There are no allocator events to judge by.", "Run `profan record train.py`."))
+    return with_process_growth(host, retraced + verdicts)
 
 
-def _verdicts(host: Host, account: Account, *, is_retracing: bool) -> Iterator[Finding]:
-    name, ledger = account.allocator, account.ledger
-    if ledger.is_sample:
-        yield _undecided(name, "The file holds only a sample of the events.", "Give profan the .xplane.pb.")
-        return
-    periods = find_periods(host.steps, account)
+def _too_little(account: Account, periods: Periods) -> Finding | None:
+    if account.ledger.is_sample:
+        reason = "The file holds only a sample of the events."
+        return _undecided(account.allocator, reason, "Give profan the .xplane.pb.")
     if len(periods) < MIN_PERIODS:
         held = counted(len(periods), "step") if len(periods) else "no steps and no repeating pattern"
-        yield _undecided(
-            name, f"The capture holds {held}; telling growth from warm-up takes {MIN_PERIODS}.", _RECORD_MORE
-        )
-        return
-    found = find_growth(account, periods)
-    piles = [pile for pile in found.piles if not (is_retracing and pile.example.origin == "constant")]
-    doubts = [_doubt(account, periods, pile) for pile in piles]
-    if leaks := [pile for pile, doubt in zip(piles, doubts, strict=True) if not doubt]:
+        reason = f"The capture holds {held}; telling growth from warm-up takes {MIN_PERIODS}."
+        return _undecided(account.allocator, reason, _RECORD_MORE)
+    return None
+
+
+def _with_constants(retraced: Finding, account: Account, piles: list[Pile]) -> Finding:
+    if not (rate := sum(pile.bytes_per_step for pile in piles if not pile.doubt)):
+        return retraced
+    return replace(
+        retraced,
+        evidence=f"{retraced.evidence} Their constants also keep {format_bytes(rate)} a step in `{account.allocator}`.",
+        bytes_per_step=(retraced.bytes_per_step or 0) + rate,
+    )
+
+
+def _verdicts(host: Host, account: Account, periods: Periods, found: Growth) -> Iterator[Finding]:
+    doubts = [_doubt(account, periods, pile) for pile in found.piles]
+    if leaks := [pile for pile, doubt in zip(found.piles, doubts, strict=True) if not doubt]:
         shown = [pile for pile in leaks[:_SHOWN_PILES] if 100 * pile.bytes_per_step >= leaks[0].bytes_per_step]
         yield from (_leak(account, periods, pile, leaks) for pile in shown)
-    elif reason := next(filter(None, doubts), None) or _blind_spot(host, account, found):
-        yield _undecided(name, reason, _RECORD_MORE)
-    elif not is_retracing:
-        yield _no_leak(name, periods, found)
+    elif doubt := next(filter(None, doubts), None):
+        yield _undecided(account.allocator, *doubt)
+    elif reason := _blind_spot(host, account, found):
+        yield _undecided(account.allocator, reason, _RECORD_MORE)
+    else:
+        yield _no_leak(account.allocator, periods, found)
 
 
-def _doubt(account: Account, periods: Periods, pile: Pile) -> str | None:
+def _doubt(account: Account, periods: Periods, pile: Pile) -> tuple[str, str] | None:
+    """Why this may be no leak, and what to do next."""
     rate = f"{format_bytes(pile.bytes_per_step)} a step"
-    if pile.example.role == "input" and pile.example.origin in ("input_pipeline", "tensor"):
-        return f"Input data piles up at {rate}, but a shuffle, prefetch or cache buffer does that until it is full."
+    if pile.example.role == "input" and pile.example.origin in ("input_pipeline", "tensor") and not pile.is_swelling:
+        reason = f"Input data piles up at {rate}, but a shuffle, prefetch or cache buffer does that until it is full."
+        return reason, _RECORD_MORE
     if periods.are_guessed and any(each.op_name == "VarHandleOp" for each in account.descriptions):
-        return "Buffers pile up, but variables are being created and no step is marked: a model may be being built."
-    return None
+        reason = "Buffers pile up, but variables are being created and no step is marked: a model may be being built."
+        return reason, _RECORD_MORE
+    if pile.doubt is None:
+        return None
+    reason, advice = _DOUBTS[pile.doubt]
+    name = pile.is_one_op and (pile.example.op_name or pile.example.graph_op)
+    return (
+        f"Memory{f' of `{name}`' if name else ''} grew in {pile.step_count:,} of {_extent(periods)}, "
+        f"to {format_bytes(pile.requested_bytes)}. {reason}",
+        advice,
+    )
+
+
+def _extent(periods: Periods) -> str:
+    return f"{len(periods):,} {'rounds of the loop' if periods.are_guessed else 'steps'}"
 
 
 def _blind_spot(host: Host, account: Account, found: Growth) -> str | None:
     if len(account.ledger.jumps_bytes):
         return "Nothing is seen to pile up, but the trace has lost events."
-    if found.unexplained_rise_bytes:
+    if found.rise_bytes:
         return (
-            f"Memory in use at the end of a step is still rising, by {format_bytes(found.unexplained_rise_bytes)}, "
-            "but old buffers are freed too, as when a queue fills."
+            f"Memory in use at the end of a step is still rising, by {format_bytes(found.rise_bytes)}, "
+            "but no kind of buffer is kept for good, as when a queue fills."
         )
     if host.misses_small_requests(account.allocator):
         return "Nothing of 256 KiB or more piles up, but this allocator does not record smaller requests."
@@ -137,15 +156,18 @@ def _leak(account: Account, periods: Periods, pile: Pile, piles: list[Pile]) -> 
     )
     shape = example.shape or example.inferred_shape
     kind = " ".join(filter(None, (example.inferred_data_type or (shape and example.data_type), shape)))
+    layer = f" of layer `{example.layer}`" if example.layer else ""
+    size, rate = format_bytes(pile.requested_bytes), exact_bytes(pile.bytes_per_step)
     evidence = (
-        f"{counted(len(pile.buffers), 'buffer')}{f' such as {kind}' if kind else ''}"
-        f"{f' of layer `{example.layer}`' if example.layer else ''} "
-        f"from {len(periods):,} {'rounds of the loop' if periods.are_guessed else 'steps'} are still alive at the "
-        f"end, {format_bytes(pile.requested_bytes)} in all: {exact_bytes(pile.bytes_per_step)} a step."
+        f"Over {_extent(periods)}, its result{layer} is replaced by a larger one again and again, up to "
+        f"{size}{f' ({kind})' if kind else ''}: {rate} a step."
+        if pile.is_swelling
+        else f"{counted(len(pile.buffers), 'buffer')}{f' such as {kind}' if kind else ''}{layer} from "
+        f"{_extent(periods)} are still alive at the end, {size} in all: {rate} a step."
     )
     if pile is piles[0] and len(piles) > 1:
-        rest = sum(each.bytes_per_step for each in piles[1:])
-        evidence += f" {counted(len(piles) - 1, 'other kind')} of buffer add {exact_bytes(rest)} a step."
+        total = exact_bytes(sum(each.bytes_per_step for each in piles))
+        evidence += f" With {counted(len(piles) - 1, 'other kind')} of buffer, the allocator gains {total} a step."
     severity: Severity = "warning" if pile.bytes_per_step >= _SLOW_BYTES_PER_STEP else "info"
     if ledger.budget_bytes:
         room = max(ledger.budget_bytes - int(account.steady_bytes[account.steady_peak]), 0)
@@ -165,7 +187,7 @@ def _leak(account: Account, periods: Periods, pile: Pile, piles: list[Pile]) -> 
         source=example.source,
         title=f"{owner} {format_bytes(pile.bytes_per_step)} a step",
         evidence=evidence,
-        advice=_ADVICE_BY_ORIGIN.get(example.origin, _KEPT_TENSORS),
+        advice=_SWELLING if pile.is_swelling else _ADVICE_BY_ORIGIN.get(example.origin, _KEPT_TENSORS),
         size_bytes=pile.requested_bytes,
         saving_bytes=int(ledger.size_bytes[pile.buffers[ledger.opened[pile.buffers] <= ledger.peak]].sum()),
         bytes_per_step=pile.bytes_per_step,
@@ -178,7 +200,7 @@ def _no_leak(allocator: str, periods: Periods, found: Growth) -> Finding:
         kind="no_leak",
         severity="info",
         allocator=allocator,
-        title=f"No tensor leak in {len(periods):,} {'rounds of the loop' if periods.are_guessed else 'steps'}",
+        title=f"No tensor leak in {_extent(periods)}",
         evidence=f"No kind of buffer piles up. {format_bytes(found.first_end_bytes)} is in use after the first, "
         f"and {format_bytes(found.last_end_bytes)} after the last.",
         advice="If the process still grows, the cause is outside this allocator, and `profan record` finds it.",

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from profan.analysis.censuses import containers, rate_during
+from profan.analysis.findings.retracing import MANY_TRACES, NEW_ARGUMENTS_ADVICE
 from profan.analysis.process import anonymous_bytes, counter
 from profan.analysis.trends import Stretch, Trend
 from profan.model.allocators import is_host_memory
@@ -20,13 +21,12 @@ _NOTABLE_WITHOUT_STEPS_BYTES = 32 * MIB  # where loading and building cannot be 
 _NOTABLE_PYTHON_BYTES = 2 * MIB
 _NOTABLE_RETENTION_BYTES = 16 * MIB
 _BYTES_PER_PYTHON_BLOCK = 64  # typical; they range from 16 to 512
-_MIN_RETRACES = 5
 
 
 def retracing(recording: Recording, run: Stretch | None, traced: list[Finding]) -> Iterator[Finding]:
     last_step = int(counter(recording.samples, "step")[-1])
     functions = sorted(recording.functions, key=lambda each: -each.calls)
-    ongoing = [each for each in functions if each.calls >= _MIN_RETRACES and 2 * each.last_step >= last_step]
+    ongoing = [each for each in functions if each.calls >= MANY_TRACES and 2 * each.last_step >= last_step]
     trend = (
         run.trend(counter(run.samples, "malloc_live_bytes")) or run.trend(anonymous_bytes(run.samples)) if run else None
     )
@@ -52,10 +52,7 @@ def _retraced(function: TracedFunction) -> Finding:
         advice = "Create the `tf.function`, or build and compile the model, once, outside the loop."
     else:
         evidence = f"{call} keeps passing what the function has not seen. Its arguments: {function.arguments}."
-        advice = (
-            "Pass tensors rather than Python numbers (`tf.constant(x)`). For changing shapes, give an "
-            "`input_signature` or set `reduce_retracing=True`."
-        )
+        advice = NEW_ARGUMENTS_ADVICE
     return Finding(
         kind="retracing",
         severity="warning",
