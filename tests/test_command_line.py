@@ -90,3 +90,8 @@ def test_the_reference_lists_every_public_name_option_and_column():
         *(column for table in tables for column in table.columns),
     }
     assert public - set(re.findall(r"[\w-]+", page)) == set()
+
+
+def test_the_breakdown_at_a_failure_that_never_was_says_so(cli):
+    result = cli("table", FIXTURES / "clean", "--at", "failure")
+    assert (result.status, "Add the job's log" in result.err) == (0, True)

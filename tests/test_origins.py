@@ -130,3 +130,12 @@ def test_the_manual_lists_every_origin_as_the_rules_describe_it():
         line for line in page.partition("## Origins")[2].partition("\n## ")[0].splitlines() if line.startswith("| `")
     ]
     assert rows == [f"| `{each.name}` | {each.meaning} | {each.remedy} |" for each in ORIGINS.values()]
+
+
+def test_a_temporary_that_becomes_the_result_is_an_activation(tmp_path):
+    trace = TraceBuilder()
+    with trace.span("net/attention/Einsum:Einsum"):
+        result = trace.tensor("net/attention/Einsum", [8, 64], region="temp")
+        trace.free(trace.tensor("net/attention/Einsum", [8, 64], region="temp"))
+    trace.free(result, trace.tensor("net/dense/MatMul", [8, 64], region="temp"))
+    assert profan.load(trace.write(tmp_path)).allocations()["role"].tolist() == ["activation", "workspace", "workspace"]

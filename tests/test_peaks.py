@@ -54,6 +54,19 @@ def test_the_largest_batch_fits_and_the_next_does_not(tmp_path, cli):
     assert "18.8 MiB" in cli("summary", tmp_path, "--batch-size", 64).out
 
 
+def test_rounding_shrinks_with_the_batch_and_sparse_gradients_grow_with_it(tmp_path):
+    trace = TraceBuilder(before=MIB)
+    trace.free(
+        trace.tensor("net/embedding/add", [64, 20], "int32"),
+        trace.tensor("net/embedding/GatherV2", [64, 20, 16], chunk=150 * 1024),
+        trace.tensor("adam/Square", [64 * 20, 16]),
+        trace.tensor("adam/UnsortedSegmentSum", [1024, 16]),
+    )
+    profile, fixed = profan.load(trace.write(tmp_path)), MIB + 64 * 1024
+    halved, doubled = (profile.projected_peak(size)["projected_peak_bytes"][0] for size in (32, 128))
+    assert (halved, doubled) == (fixed + (5 + 150 + 80) * 512, fixed + (2 * (5 + 80 + 80) + 70) * 1024)
+
+
 @pytest.mark.parametrize("name", ["init", "xla"])
 def test_nothing_is_projected_without_an_evident_batch(name):
     assert profan.load(FIXTURES / name).projected_peak(8)["projected_peak_bytes"].isna().all()

@@ -1,7 +1,9 @@
 """Finds the batch size, and which tensors grow with it."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
+from itertools import compress
 
 from profan.analysis import names
 from profan.analysis.origins.site import Site
@@ -76,10 +78,14 @@ def grows_with_batch(descriptions: list[Description], batch_size: int) -> list[b
     }
     leading = {batch_size, *(shape[0] for shape in of_activations if shape[0] % batch_size == 0)}
     activation_sizes = {each.requested_bytes for each, shape in pairs if shape in of_activations and len(shape) > 1}
+    is_sparse = any("SegmentSum" in (each.op_name or "") for each in compress(descriptions, updates))
+    id_counts = {
+        math.prod(shape) for each, shape in pairs if shape in of_activations and "int" in (each.data_type or "")
+    } - {batch_size}
 
     def grows(each: Description, shape: Dimensions, is_update: bool) -> bool:
-        if is_update:
-            return False
+        if is_update:  # an embedding's sparse gradient has a row for each id in the batch
+            return is_sparse and each.role == "other" and len(shape) == 2 and shape[0] in id_counts
         if each.origin == "workspace":  # cuDNN's grow with the batch, and oneDNN's reordered images do
             return each.requested_bytes in activation_sizes or (
                 each.data_type == "uint8" and "Mkl" not in (each.op_type or "")

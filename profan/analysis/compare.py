@@ -17,6 +17,8 @@ from profan.model.units import format_bytes, percent
 
 Row = dict[str, Any]
 
+_NAMED_CAUSES = 3
+
 
 @dataclass(frozen=True)
 class Peaks:
@@ -117,11 +119,10 @@ def _sentence(change: PeakChange, rows: list[Row], *, several_hosts: bool) -> st
     for row in rows:
         if (row["host"], row["allocator"]) == (change.host, change.allocator):
             causes[row["role"] if row["origin"] == "tensor" else row["origin"]] += row["requested_delta_bytes"]
-    parts = [
-        f"{_signed(size)} `{cause}`" for cause, size in sorted(causes.items(), key=lambda item: -abs(item[1])) if size
-    ]
-    rounding = change.delta_bytes - change.requested_delta_bytes
-    parts = parts[:3] + ([f"{_signed(rounding)} the allocator's rounding"] if rounding else [])
+    ranked = sorted(((f"`{cause}`", size) for cause, size in causes.items()), key=lambda item: -abs(item[1]))
+    rest = ("the rest", sum(size for _, size in ranked[_NAMED_CAUSES:]))
+    rounding = ("the allocator's rounding", change.delta_bytes - change.requested_delta_bytes)
+    parts = [f"{_signed(size)} {cause}" for cause, size in (*ranked[:_NAMED_CAUSES], rest, rounding) if size]
     return (
         f"The peak of {name} {'rose' if change.delta_bytes > 0 else 'fell'} from {format_bytes(change.baseline_bytes)} "
         f"to {format_bytes(change.candidate_bytes)} ({percent(abs(change.delta_bytes), change.baseline_bytes)}): "

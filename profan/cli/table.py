@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from profan.cli import options
+from profan.cli.console import note
 from profan.errors import UsageError
 
 
@@ -41,6 +42,8 @@ def table(
     if name is Table.breakdown:
         moment = int(at) if at and at.isascii() and at.isdecimal() and len(at) < 30 else at
         found = profile.breakdown(allocator=allocator, at=moment, by=by)
+        if at == "failure" and found.empty:
+            note("Nothing shows what was in use at a failure. Add the job's log as another PATH.")
     else:
         found = getattr(profile, name.value)(allocator=allocator)
     options.write_table(found, style, output)

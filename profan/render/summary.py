@@ -126,7 +126,9 @@ def projection(table: pd.DataFrame, screen: Screen = _PLAIN) -> str:
     alike: dict[tuple[str, str], list[Row]] = {}
     for row in to_rows(table):
         if row["projected_peak_bytes"] is not None:
-            batch = f"At a batch of {row['batch_size']:,} instead of {row['recorded_batch_size']:,}"
+            batch = (
+                f"With a batch (the first dimension) of {row['batch_size']:,} instead of {row['recorded_batch_size']:,}"
+            )
             alike.setdefault((batch, _projected(row)), []).append(row)
     several_hosts = table["host"].nunique() > 1
     sentences = [

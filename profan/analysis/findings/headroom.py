@@ -13,7 +13,8 @@ def batch_headroom(host: Host) -> Iterator[Finding]:
         if not (found := scaling(account)):
             continue
         event, budget = account.steady_peak, account.ledger.budget_bytes
-        growing, peak = int(found.growing_bytes[event]), int(found.steady_bytes[event])
+        peak = int(found.steady_bytes[event])
+        growing = peak - found.fixed_bytes(event)
         if 2 * found.growing_bytes[-1] > found.growing_bytes.max():
             continue  # the capture ends within a step, or something leaks: the true peak is yet to come
         if not growing and not budget:
@@ -30,8 +31,9 @@ def batch_headroom(host: Host) -> Iterator[Finding]:
             evidence=f"At a batch of {found.batch_size:,}, {format_bytes(growing)} of the {format_bytes(peak)} "
             f"steady peak grows with the batch, and {format_bytes(peak - growing)} does not."
             + (moves if 2 * growing < found.growing_bytes.max() else ""),
-            advice="An estimate. It assumes the same algorithms and order of ops, no fragmentation, and that memory "
-            "from before the capture stays as it is, so leave a margin of 10% or more. "
+            advice=f"An estimate, so leave a margin. It assumes that the first dimension, {found.batch_size:,}, is the "
+            "batch and counts once in each tensor, the same algorithms and order of ops, no fragmentation, and that "
+            "memory from before the capture stays as it is. "
             "`profan summary --batch-size N` projects the peak for one size.",
             size_bytes=growing,
         )

@@ -76,14 +76,14 @@ def _role(site: Site, origin: Origin, graph_op: str | None, batch_size: int | No
         return "input" if leads_with_batch or site.inside("DevicePut") else "other"
     if site.data_type in ("resource", "variant") and not site.on_pipeline_thread and "TensorList" not in op_type:
         return "other"
-    if site.on_pipeline_thread or "IteratorGetNext" in op_type:
+    if site.on_pipeline_thread or "IteratorGetNext" in (op_type or name):
         return "input"
     if names.is_optimizer(name):
         # An update may copy what it changes: it subtracts from weights, and adds to or sets its own state.
         return "weights" if "AssignSub" in name else "optimizer state" if "Assign" in name else "other"
     if is_variable_update(site) or (_VARIABLE_SCOPE.search(name) and not names.is_gradient(name)):
         return "weights"
-    if site.region_type == "temp":
+    if site.region_type == "temp" and site.fate != Fate.OUTLIVES_OP:  # Einsum and Mean hand theirs on as the result
         return "workspace"
     if names.is_gradient(name) or _BACKWARD_TYPE.search(op_type):
         return "gradient"

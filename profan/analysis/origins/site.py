@@ -41,7 +41,7 @@ class Site:
     region_type: str | None
     data_type: str
     shape: str | None
-    spans: tuple[str, ...]  # that enclose it, outermost first; known for untagged and eager allocations
+    spans: tuple[str, ...]  # that enclose it, outermost first; unknown for a graph's tagged outputs
     on_pipeline_thread: bool
     fate: Fate
     setup: Setup
@@ -80,7 +80,8 @@ def find_sites(trace: Trace, ledger: Ledger, ops: Ops, setups: tuple[Ints, Ints,
     events, opened = ledger.events, ledger.opened
     threads = events.thread[opened]
     is_tagged = matching(events.data_type, lambda name: name != INVALID)[opened]
-    asked = np.flatnonzero(~is_tagged | matching(events.op_name, ops.eager_names.__contains__)[opened])
+    is_temporary = is_tagged & matching(events.region_type, "temp".__eq__)[opened]
+    asked = np.flatnonzero(~is_tagged | is_temporary | matching(events.op_name, ops.eager_names.__contains__)[opened])
     nesting = nest(trace.spans, threads[asked], ledger.start_ps[asked])
 
     def spread(values: Ints, default: int) -> Ints:
@@ -90,7 +91,8 @@ def find_sites(trace: Trace, ledger: Ledger, ops: Ops, setups: tuple[Ints, Ints,
 
     stack_numbers, stacks = nesting.stacks()
     stack_of = spread(stack_numbers, 0)
-    fates = np.where(is_tagged, Fate.UNKNOWN, spread(_fates(trace, ledger, asked, nesting), Fate.UNKNOWN))
+    fates = spread(_fates(trace, ledger, asked, nesting, is_tagged[asked]), Fate.UNKNOWN)
+    fates[is_tagged & ~is_temporary] = Fate.UNKNOWN
     times = ledger.start_ps[asked], ledger.end_ps[asked]
     use_numbers, uses = xla.find_uses(trace, nesting, threads[asked], *times, ledger.requested_bytes[asked])
     use_of = np.where(is_tagged, NONE, spread(use_numbers, NONE))
@@ -139,9 +141,9 @@ def _op(ops: Ops, name: str | None, spans: tuple[str, ...]) -> Op:
     return ops.resolve(name, is_eager=is_eager)
 
 
-def _fates(trace: Trace, ledger: Ledger, asked: Ints, nesting: Nesting) -> Ints:
+def _fates(trace: Trace, ledger: Ledger, asked: Ints, nesting: Nesting, is_tagged: Mask) -> Ints:
     if trace.is_summary:  # its frees carry the owner's name, not that of whoever frees
-        return np.where(ledger.survives[asked] & (not ledger.is_sample), Fate.OUTLIVES_OP, Fate.UNKNOWN)
+        return np.where(ledger.survives[asked] & ~is_tagged & (not ledger.is_sample), Fate.OUTLIVES_OP, Fate.UNKNOWN)
     events = ledger.events
     op_spans = nesting.nearest(_is_op_span)
     has_span = op_spans != NONE
@@ -153,7 +155,8 @@ def _fates(trace: Trace, ledger: Ledger, asked: Ints, nesting: Nesting) -> Ints:
     is_within[has_span] = ledger.end_ps[asked[has_span]] <= trace.spans.end_ps[op_spans[has_span]]
     # The capture may have ended in the middle of the op.
     is_cut_off = ledger.survives[asked] & ~has_span & (opened > _last_event_of_another_op(ledger))
-    later = np.where(is_cut_off, Fate.UNKNOWN, Fate.OUTLIVES_OP)
+    # A buffer that is tagged as a temporary is one, unless its op is seen to end first.
+    later = np.where(is_cut_off | (is_tagged & ~has_span), Fate.UNKNOWN, Fate.OUTLIVES_OP)
     return np.where(is_within & ledger.was_freed[asked], Fate.FREED_WITHIN_OP, later)
 
 
