@@ -178,7 +178,20 @@ def test_an_exception_alone(tmp_path, message, kind, size_bytes):
     assert (found.kind, found.size_bytes) == (kind, size_bytes)
 
 
-@pytest.mark.parametrize("prefix", ["[rank{}]: ", "[1,{}]<stderr>:", "{}: ", "(Trainer pid=4{}) ", "worker-{}  | "])
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "[rank{}]: ",
+        "[1,{}]<stderr>:",
+        "{}: ",
+        "(Trainer pid=4{}) ",
+        "worker-{}  | ",
+        "node{}: ",
+        "2024-05-01T12:00:00.000Z [1,mpirank:{},algo-1]<stderr>:",
+        "[2024-05-01T12:00:00] {}: ",
+        "2024-05-01T12:00:00.000000+00:00 job/algo-{}-17 ",
+    ],
+)
 def test_the_dumps_of_two_ranks_are_kept_apart(tmp_path, prefix):
     log = interleaved(prefixed(prefix.format(0), FULL), prefixed(prefix.format(1), SCATTERED))
     profile = load(tmp_path, log)
@@ -191,6 +204,45 @@ def test_dumps_that_are_mixed_with_no_prefix_give_no_verdict(tmp_path):
     found = verdict(load(tmp_path, interleaved(FULL, SCATTERED)))
     assert found.kind == "oom_undecided"
     assert "mixed" in found.evidence
+
+
+def test_reports_that_are_mixed_with_no_prefix_list_no_buffer(tmp_path):
+    report = SAMPLES["constructed-xla"]
+    assert load(tmp_path, interleaved(report, report)).xla_buffers().empty
+
+
+@pytest.mark.parametrize("indent", [None, 4])
+def test_a_report_in_json_records_keeps_its_buffers(tmp_path, indent):
+    lines = SAMPLES["constructed-tpu"].replace("\n\n", "\n" * 5).splitlines(keepends=True)
+    records = ({"log": line, "stream": "stderr", "time": "2024-05-01T12:00:00Z"} for line in lines)
+    log = "\n".join(json.dumps(record, indent=indent) for record in records)
+    assert load(tmp_path, log).xla_buffers()["size_bytes"].tolist() == (
+        profan.load(OOM_FIXTURES / "constructed-tpu.log").xla_buffers()["size_bytes"].tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "words", "size_bytes"),
+    [
+        ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.batch.", "was killed", 0),
+        ("      Reason:       OOMKilled", "was killed", 0),
+        ("MemoryError", "Python ran out", 0),
+        (
+            "_ArrayMemoryError: Unable to allocate 256. MiB for an array with shape (67108864,) and data type float32",
+            "Python ran out",
+            256 * MIB,
+        ),
+        ("InternalError: cudaSetDevice() on GPU:0 failed. Status: out of memory", "CUDA to start", 0),
+    ],
+)
+def test_a_death_outside_the_allocators_is_a_failure_too(tmp_path, line, words, size_bytes):
+    refusal = "Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.00GiB with freed_by_count=0."
+    (found,) = load(tmp_path, f"{refusal}\n{line}\n").findings().fillna({"size_bytes": 0}).itertuples()
+    assert (found.kind, words in found.title, found.size_bytes) == ("oom_undecided", True, size_bytes)
+
+
+def test_a_mention_of_such_a_death_is_none(tmp_path):
+    assert verdict(load(tmp_path, FULL + '    except MemoryError:\n"OOMKilled": false\n')).kind == "oom_capacity"
 
 
 def test_two_devices_may_announce_their_failures_before_either_dumps(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -118,6 +118,8 @@ class Failure:
     program: ProgramReport | None = None
     is_compile_time: bool = False  # the request is all that a program needs
     is_dump_only: bool = False  # binary dumps are written for optional requests too
+    # Who ran out, where it was none of TensorFlow's or XLA's allocators.
+    outsider: Literal["system", "python", "driver"] | None = None
     count: int = 1  # of this allocator's failures in the input
 
 

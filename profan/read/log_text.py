@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, filterfalse
 
 from profan.model.failure import Size
 from profan.model.units import KIB
@@ -26,10 +26,18 @@ _LANDMARKS = (
     b"That was not possible",
     b"would exceed memory",
     b".xplane.pb",
+    b"MemoryError",
+    b"kill event",
+    b"OOMKilled",
 )
 _BREAKS = (b"\n", b"\r", b"\\n")  # the last is for a notebook that was saved on one line
 _TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x08\ufeff]")
 _JSON_ESCAPE = re.compile(r"\\(?:u00[0-9a-fA-F]{2}|[\\\"/nrtb])")
+# What JSON logs put between one message and the next, which would push a report's lines apart.
+_JSON_FILLER = re.compile(
+    r'\s*[][{}][][{},\s]*|",?|", ?"(?:stream|time)":.*'  # brackets, and what follows a message
+    r'|\s*"(?!log"|message"|msg"|text)\w+": ?(?:\d+|"[^\s"]*"),?|[\s{]*"\w+": ?"'  # other fields, and an empty message
+)
 _ESCAPED = {"n": "\n", "r": "\n", "t": " ", "b": ""}
 _WINDOWS_PATH = re.compile(r"(?<![A-Za-z])[A-Za-z]:\\[^\\n]|\"[A-Za-z]:\\n")
 _NEW_LINE_START = re.compile(r"^\s|^Traceback|\.cc:\d+\]|\d:\d\d\.\d{6}")
@@ -59,7 +67,8 @@ def _clean_lines(chunks: Iterable[bytes]) -> Iterator[str]:
         text = block.decode(errors="replace").replace("\r", "\n")
         if "\\" in text:
             text = "\n".join(map(_unescaped, text.split("\n")))
-        yield from filter(None, _TERMINAL_CODE.sub("", text).split("\n"))
+        lines = filter(None, _TERMINAL_CODE.sub("", text).split("\n"))
+        yield from filterfalse(_JSON_FILLER.fullmatch, lines) if '":' in text else lines
 
 
 def _as_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -23,10 +23,12 @@ CAPTURE_DELAY_SECONDS = 60
 _PREFIX_CHARACTERS = 160
 _NEARBY_LINES = 12  # between the parts of a report, or a traceback and its exception
 _NODE_LINES = 2  # from an exception to the name of its node
-# What torchrun, MPI, Ray, srun, Compose and kubectl put before each line.
+# What torchrun, MPI, Ray, CloudWatch, srun, pdsh, Compose and kubectl put before each line.
+_STAMP = r"\[?\d{4}-\d\d-\d\dT[\d:.+Z-]+\]? +"
 _PROCESS = re.compile(
-    r"\[(rank ?\d+)\]|\[(\d+,\d+)\]<std|\b(pid=\d+)"
-    r"|^[\s\">]*(?:(\d{1,5}): |([A-Za-z][\w.-]*\d) +\| |\[(\d{1,5}|[A-Za-z][\w/.-]*[ :]?\d+(?:/[\w.-]+)?)\])"
+    rf"\[(rank ?\d+)\]|\[(\d[\w,:-]*)\]<std|\b(pid=\d+)|^{_STAMP}([\w.-]+/[\w./-]*\d) "
+    rf"|^[\s\">]*(?:{_STAMP})?"
+    r"(?:(\d{1,5}): |([A-Za-z][\w.-]*\d)(?: +\||:) |\[(\d{1,5}|[A-Za-z][\w/.-]*[ :]?\d+(?:/[\w.-]+)?)\])"
 )
 _THREAD = re.compile(r"\.\d{6} +(\d+) bfc_allocator")
 _EPOCH_TIME = re.compile(r"[IWEF]0000 00:00:(\d{10})\.")
@@ -87,6 +89,8 @@ def combined(logs: Iterable[OomLog]) -> OomLog:
 def is_same_request(first: Failure, second: Failure) -> bool:
     """As far as the two accounts can tell."""
     if first.allocator and second.allocator and first.allocator != second.allocator:
+        return False
+    if first.outsider != second.outsider:
         return False
     return not (first.request and second.request) or rounded_up(first.request).agrees_with(rounded_up(second.request))
 
@@ -213,7 +217,9 @@ class _Reader:
         process.raised, process.raised_at = incident, process.lines
 
     def _start_report(self, process: _Process, line: str) -> None:
-        process.report, process.report_at = ReportText(line), process.lines
+        has_just_begun = process.report is not None and not process.report.report().buffers
+        is_mixed = has_just_begun and process.lines - process.report_at == 1
+        process.report, process.report_at = ReportText(line, is_mixed=is_mixed), process.lines
         incident = process.raised or process.dumping or self._open(process, Failure(path=self._path), line)
         # A report is often printed twice, and the second copy may be the one that is cut.
         if incident.report:
@@ -251,7 +257,7 @@ class _Reader:
             failure = replace(failure, pool=incident.dump.pool()) if incident.dump else failure
             by_allocator.setdefault(failure.allocator, []).append(failure)
         failures = [_last(found, self._forgotten[name]) for name, found in by_allocator.items()]
-        specific = [each for each in failures if each.allocator or each.request or each.tensor]
+        specific = [each for each in failures if each.allocator or each.request or each.tensor or each.outsider]
         latest = max((each.time for each in failures if each.time), default=math.inf) + CAPTURE_DELAY_SECONDS
         captures = frozenset(capture for capture, time in self._captures.items() if (time or 0) <= latest)
         return OomLog(tuple(specific or failures), tuple(self._refusals.values()), captures)

@@ -38,6 +38,12 @@ _WITHOUT_FIGURES = re.compile(
     r"Dst tensor is not initialized|failed to allocate memory(?: \[Op:|\s*$)"
     r"|(?:xhausted\w{0,5}|XHAUSTED): +Out of memory"
 )
+_KILLED = re.compile(r"Detected \d+ oom.kill event|\bOOMKilled\b(?!\W*false)|ut of memory: Kill(?:ed)? process")
+_PYTHON = re.compile(
+    r"\b(?:_Array)?MemoryError(?:\s*$|: (?:Unable to allocate (?P<number>[\d.]{1,18}) (?P<unit>[KMGTP]iB)"
+    r"(?: for an array with shape \((?P<shape>[\d, ]{1,400})\) and data type (?P<type>\w+))?)?)"
+)
+_DRIVER = re.compile(r"failed\. Status: out of memory|cuDevicePrimaryCtxRetain: CUDA_ERROR_OUT_OF_MEMORY")
 
 
 def rounded_up(size: Size) -> Size:
@@ -88,6 +94,13 @@ def _tpu_runtime(found: re.Match[str], text: str, path: str) -> Failure | None:
     return Failure(path=path, allocator="hbm", request=parse_size(found["size"]), pool=pool)
 
 
+def _python(found: re.Match[str], _: str, path: str) -> Failure:
+    size = re.fullmatch(SIZE, f"{(found['number'] or '').rstrip('.')}{found['unit']}")
+    shape = f"[{found['shape'].replace(' ', '').rstrip(',')}]" if found["shape"] else None
+    tensor = TensorSpec(found["type"], parse_shape(shape)) if shape else None
+    return Failure(path=path, request=parse_size(size[0]) if size else None, tensor=tensor, outsider="python")
+
+
 _ERRORS: tuple[tuple[re.Pattern[str], Callable[[re.Match[str], str, str], Failure | None]], ...] = (
     (_TENSOR, _tensor),
     (_XLA_BYTES, _xla_bytes),
@@ -95,4 +108,7 @@ _ERRORS: tuple[tuple[re.Pattern[str], Callable[[re.Match[str], str, str], Failur
     (_TPU_COMPILER, _tpu_compiler),
     (_TPU_ONE_BUFFER, _tpu_one_buffer),
     (_WITHOUT_FIGURES, lambda _found, _text, path: Failure(path=path)),
+    (_PYTHON, _python),
+    (_KILLED, lambda _found, _text, path: Failure(path=path, outsider="system")),
+    (_DRIVER, lambda _found, _text, path: Failure(path=path, outsider="driver")),
 )

@@ -39,7 +39,9 @@ _KINDS = {"HLO temp": "temporary", "scoped": "temporary", "global": "constant", 
 class ReportText:
     """Gathers one report, a line at a time."""
 
-    def __init__(self, first_line: str) -> None:
+    def __init__(self, first_line: str, *, is_mixed: bool) -> None:
+        """Where two are mixed line by line, no field can be tied to its buffer."""
+        self._is_mixed = is_mixed
         total = _TOTAL.search(first_line)
         self._total_bytes = parse_size(total[1]).size_bytes if total else None
         self._parts: dict[str, int] = {}
@@ -74,7 +76,7 @@ class ReportText:
         return self._is_in_entry
 
     def report(self) -> ProgramReport:
-        return ProgramReport(self._total_bytes, self._parts, tuple(self._buffers))
+        return ProgramReport(self._total_bytes, self._parts, () if self._is_mixed else tuple(self._buffers))
 
 
 def _with_field(buffer: ListedBuffer, name: str, value: str) -> ListedBuffer:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from profan.analysis import names
 from profan.analysis.failure import Cause, cause_of, failures, free_under_limit
 from profan.analysis.failure_owners import holdings
-from profan.analysis.findings.oom_advice import advice, is_tpu
+from profan.analysis.findings.oom_advice import OTHER_PROCESS, advice, is_tpu
 from profan.analysis.findings.oom_evidence import evidence, quoted, short
 from profan.analysis.host import Host
 from profan.model.allocators import memory_kind
@@ -31,11 +31,25 @@ _TITLES = {
     Cause.SCATTERED: "Out of {memory}: {asked} and {free} was free, but the log is too cut to show why that failed",
     Cause.NO_FIGURES: "Out of {memory}: {asked}, and the log lacks the figures to say why that failed",
 }
+# What happened, and what to do, where the memory that ran out was not an allocator's.
+_OUTSIDERS = {
+    "system": (
+        "The job was killed for using too much of the computer's RAM",
+        "Run it under `profan record`, which shows what grows even if it is killed. If nothing does, ask for more "
+        "RAM, or make `cache`, `shuffle` and `prefetch` hold less.",
+    ),
+    "python": (
+        "Python ran out of the computer's RAM",
+        "Check the size for an unintended broadcast or a whole data set, and load or compute it in slices. If it is "
+        "small, `profan record` shows what took the rest.",
+    ),
+    "driver": ("The GPU had too little free memory for CUDA to start", OTHER_PROCESS),
+}
 
 
 def out_of_memory(host: Host) -> Iterator[Finding]:
     found = failures(host)
-    yield from (_failed(host, failure) for failure in found)
+    yield from (_outside(failure) if failure.outsider else _failed(host, failure) for failure in found)
     if not found:
         yield from (_refused(host, refusals) for refusals in host.data.oom.refusals)
 
@@ -51,6 +65,22 @@ def _failed(host: Host, failure: Failure) -> Finding:
         allocator=failure.allocator,
         op_name=failure.op_name,
         layer=names.layer_of(failure.op_name, host.data.program) if failure.op_name else None,
+        shape=failure.tensor.shape if failure.tensor else None,
+        source=failure.source,
+        size_bytes=failure.request.size_bytes if failure.request else None,
+    )
+
+
+def _outside(failure: Failure) -> Finding:
+    title, remedy = _OUTSIDERS[failure.outsider or ""]
+    asked = f" It asked for {short(failure.request)}" if failure.request else ""
+    asked += f", for an array of {failure.tensor}." if failure.tensor else "." if asked else ""
+    return Finding(
+        kind="oom_undecided",
+        severity="error",
+        title=title,
+        evidence=f"This is outside TensorFlow's allocators, so the log does not show what held the memory.{asked}",
+        advice=remedy,
         shape=failure.tensor.shape if failure.tensor else None,
         source=failure.source,
         size_bytes=failure.request.size_bytes if failure.request else None,
@@ -90,6 +120,7 @@ def _refused(host: Host, refusals: Refusals) -> Finding:
         evidence=f"`{refusals.allocator}` refused {counted(refusals.count, 'optional request')} of up to "
         f"{format_bytes(refusals.largest_bytes)}, and the program went on without. These are usually workspaces for "
         "a faster convolution algorithm. The allocator logs only the first ten.",
-        advice="Nothing needs to change. With a smaller batch, or more free memory, those ops might run faster.",
+        advice="These need no change, though with more free memory those ops might run faster. If the job ended with "
+        "only `Killed`, it ran out of the computer's RAM: `profan record` shows what grows.",
         size_bytes=refusals.largest_bytes,
     )

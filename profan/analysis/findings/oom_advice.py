@@ -24,7 +24,7 @@ _SMALLER_STEP = (
     "Lower the batch size (accumulate gradients to keep its effect), use mixed precision, or recompute activations "
     "with `tf.recompute_grad` or `jax.checkpoint`."
 )
-_OTHER_PROCESS = (
+OTHER_PROCESS = (
     "See with `nvidia-smi` what else holds the device, such as another job or a notebook, and end it or choose "
     "another device."
 )
@@ -62,7 +62,7 @@ def _for_cause(failure: Failure, cause: Cause, held: list[Holding]) -> Iterator[
     elif cause is Cause.FRAGMENTATION:
         yield from _for_fragmentation(failure, on_host)
     elif cause is Cause.GROWTH_REFUSED:
-        yield "The computer itself is short of RAM: see what else is running." if on_host else _OTHER_PROCESS
+        yield "The computer itself is short of RAM: see what else is running." if on_host else OTHER_PROCESS
     elif cause is Cause.WOULD_FIT:
         yield (
             "Another thread most likely freed memory between the failure and the dump, so the job runs at the edge "
@@ -87,7 +87,7 @@ def _for_large_request(failure: Failure, on_host: bool) -> Iterator[str]:
     yield f"Check {what} for an unintended broadcast or a whole data set; otherwise compute it in slices."
     limit = failure.pool.limit
     if limit and limit.size_bytes < _SMALL_DEVICE_BYTES and not on_host:
-        yield f"The limit itself is unusually low, as when the device was nearly full at the start. {_OTHER_PROCESS}"
+        yield f"The limit itself is unusually low, as when the device was nearly full at the start. {OTHER_PROCESS}"
 
 
 def _for_constant(failure: Failure) -> Iterator[str]:
@@ -129,7 +129,7 @@ def _for_fragmentation(failure: Failure, on_host: bool) -> Iterator[str]:
     yield from _for_constant(failure)
     growth = room_to_grow(failure.pool)
     if growth and failure.request and failure.request.fits_in(growth) and not on_host:
-        yield _OTHER_PROCESS
+        yield OTHER_PROCESS
     yield (
         "Make long-lived tensors before short-lived ones, release what splits the free space, and keep shapes the "
         "same from step to step."
@@ -148,6 +148,12 @@ def _for_missing_figures(failure: Failure) -> Iterator[str]:
         yield "Keep a log for each process, or set `TF_BFC_MEMORY_DUMP` and give profan the dumps with the log."
     elif failure.pool.chunks or failure.pool.in_use:
         yield "Give profan the whole log, from `ran out of memory` to the line of asterisks after `Stats:`."
+    elif failure.allocator == "cpu":  # malloc itself refused
+        what = f"the shape {failure.tensor.shape}" if failure.tensor and failure.tensor.shape else "the tensor's shape"
+        yield (
+            f"Check {what} for an unintended broadcast or a whole data set. If it is as meant, run the script under "
+            "`profan record` for a verdict, as this allocator writes no dump."
+        )
     else:
         if failure.program:
             yield f"Shrink or shard the largest buffers, and delete arrays that are no longer needed. {_SMALLER_STEP}"
