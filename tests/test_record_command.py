@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from recorded import findings, python, record, script
@@ -82,6 +83,27 @@ def test_a_signal_ends_the_script_and_leaves_a_report(tmp_path, name):
 
 
 @posix
+@pytest.mark.parametrize("send", ["kill", "killpg"])
+def test_a_signal_reaches_the_script_once(tmp_path, send):
+    text = """
+        import signal, time
+        seen = []
+        signal.signal(signal.SIGUSR1, lambda *_: seen.append("USR1"))
+        signal.signal(signal.SIGUSR2, lambda *_: exit(print(seen)))
+        print("ready", flush=True)
+        time.sleep(600)
+    """
+    script(tmp_path, text)
+    command = [sys.executable, "-m", "profan", "record", "train.py"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True) as process:
+        process.stdout.readline()
+        getattr(os, send)(process.pid, signal.SIGUSR1)
+        time.sleep(1)  # or the two could arrive as one
+        process.send_signal(signal.SIGUSR2)
+        assert process.communicate(timeout=120)[0] == b"['USR1']\n"
+
+
+@posix
 def test_a_terminal_stays_a_terminal_and_lines_keep_their_order(tmp_path):
     script(tmp_path, "import os\nfor n in range(6): os.write(1 + n % 2, b'%d%d ' % (n, os.isatty(1 + n % 2)))")
     ours, theirs = os.openpty()
@@ -128,6 +150,59 @@ def test_a_block_finds_a_dict_of_arrays_and_keeps_none_of_its_locals_alive(tmp_p
     assert "the dict `Trainer.cache`" in found["title"]
     assert found["source"] == "train.py:12"
     assert found["bytes_per_step"] == pytest.approx(8 << 16, rel=0.05)
+
+
+def test_a_census_leaves_no_cycle_that_holds_the_scripts_objects(tmp_path):
+    text = """
+        import gc, weakref, profan
+
+        class Thing: ...
+
+        gc.disable()
+        things = [Thing()]
+        watched = weakref.ref(things[0])
+        with profan.record("logs") as recorder:
+            for _ in range(30):
+                recorder.step()
+        del things
+        assert watched() is None
+    """
+    result = python(script(tmp_path, text), cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("make", "add", "severity", "words"),
+    [
+        ("closure()", "kept(str(step) * 200_000)", "warning", "the list `seen`"),
+        ("io.BytesIO()", "kept.write(bytes(1 << 19))", "warning", "Python's heap"),
+        pytest.param(
+            "np.zeros((100, 1 << 18))",
+            "kept[step] = 1",
+            "info",
+            "Filling NumPy arrays",
+            marks=pytest.mark.skipif(sys.platform != "linux", reason="needs mincore"),
+        ),
+    ],
+)
+def test_pythons_own_memory_is_not_blamed_on_native_code(tmp_path, make, add, severity, words):
+    text = f"""
+        import io, numpy as np, profan
+
+        def closure():
+            seen = []
+            return lambda text: seen.append(text)
+
+        kept = {make}
+        with profan.record("logs") as recorder:
+            for step in range(100):
+                {add}
+                recorder.step()
+    """
+    python(script(tmp_path, text), cwd=tmp_path)
+    found = findings(tmp_path / "logs")
+    assert "native_growth" not in found
+    assert (found["python_heap_growth"]["severity"], words in found["python_heap_growth"]["title"]) == (severity, True)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,21 @@ def test_blocks_step_by_hand_and_give_way_to_the_scripts_own_profiler(tmp_path):
     assert profan.load(tmp_path / "late").process()["step"].max() == 20
 
 
+def test_the_outputs_of_one_predict_are_no_leak_and_nothing_is_kept_alive(tmp_path):
+    text = """
+    import weakref
+    tensor = tf.ones([4])
+    watched = weakref.ref(tensor)
+    keras.Sequential([keras.Input((64,)), keras.layers.Dense(2048)]).predict(np.tile(x, (10, 1)), verbose=0)
+    del tensor
+    assert watched() is None
+    """
+    script(tmp_path, FIT + text)
+    assert record("train.py", cwd=tmp_path).returncode == 0
+    assert growth_warnings(tmp_path / "logs") == []
+    assert "`predict`" in findings(tmp_path / "logs")["leak_undecided"]["evidence"]
+
+
 def test_a_loop_with_no_steps_is_judged_by_time_even_after_sigkill(tmp_path):
     text = """
         import os, time, tensorflow as tf

@@ -137,6 +137,14 @@ def test_tensors_that_no_python_object_holds_may_be_a_cache(tmp_path):
     assert "`cache`" in findings(tmp_path)["leak_undecided"]["evidence"]
 
 
+def test_a_container_that_was_counted_once_holds_what_has_grown(tmp_path):
+    journal = JournalBuilder().run(
+        lambda step: {"tensors": step * MIB}, censuses=[200], at_census=lambda n: {"holders": [holder(n, tensors=MIB)]}
+    )
+    journal.write(tmp_path)
+    assert "the list `kept`" in findings(tmp_path)["leak"]["title"]
+
+
 def garbage(count):
     group = {"data_type": "float", "shape": "[512,512]", "count": count, "size_bytes": count * MIB}
     return {"freed_bytes": count * MIB, "collected": [group]}

@@ -65,8 +65,8 @@ def max_peak_increase(
 
 def no_leaks(findings: pd.DataFrame) -> Iterator[Verdict]:
     outcomes: dict[str, Outcome] = {**dict.fromkeys(_GROWTH, "fail"), "no_leak": "pass", "leak_undecided": "unknown"}
-    has_settled = (findings["kind"] == "retracing") & (findings["severity"] == "info")
-    rows = [row for row in to_rows(findings[~has_settled]) if row["kind"] in outcomes]
+    is_bounded = findings["kind"].isin(["retracing", "python_heap_growth"]) & (findings["severity"] == "info")
+    rows = [row for row in to_rows(findings[~is_bounded]) if row["kind"] in outcomes]
     for row in rows:
         message = row["evidence"] if row["kind"] == "leak_undecided" else row["title"]
         yield Verdict(outcomes[row["kind"]], "no-leaks", f"{_where(row)}: {message}")

@@ -86,7 +86,9 @@ class Census:
     keras_calls: int  # of `fit`, `evaluate` and `predict`, so far
     freed_bytes: int  # by the collection
     tensor_bytes: int
-    array_bytes: int  # NumPy arrays and byte strings
+    array_bytes: int  # NumPy arrays, byte strings and long texts
+    untouched_bytes: int = 0  # of those arrays, what has yet to be written, and so to count in RSS
+    is_predicting: bool = False  # within Keras's `predict`, which collects the outputs that it will return
     collected: tuple[TensorGroup, ...] = ()
     holders: tuple[Holder, ...] = ()
     lines: Mapping[str, int] = field(default_factory=dict)  # with tracemalloc: live bytes by `file:line`
@@ -115,3 +117,8 @@ class Recording:
     functions: tuple[TracedFunction, ...] = ()
     program: Program = field(default_factory=Program)
     damage: tuple[str, ...] = ()
+
+    @property
+    def sees_every_tensor(self) -> bool:
+        """The CPU's other allocators leave some or all of them to malloc."""
+        return self.facts.get("CPU allocator", "").startswith("BFC")

@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 from collections import Counter
+from itertools import compress
 from typing import Any
 
 from profan.model.tensors import data_type_name, format_shape
@@ -13,6 +14,7 @@ from profan.recorder.sources import user_line
 _MAX_GROUPS = 8
 _MAX_LINES = 20
 _UNTRACKED_DEPTH = 3
+_LONG_TEXT = 512  # shorter strings show in the count of Python's own blocks
 
 TensorKind = tuple[str, str, int]  # data type, shape and size
 
@@ -37,9 +39,11 @@ def take_census(before_collection: Counter[TensorKind], holders: Holders) -> dic
         for (data_type, shape, size), count in (before_collection - tensors).items()
     ]
     buffers, dictionaries = _untracked([*objects, *(scope.values for scope in scopes)])
+    owners = heap.distinct(map(heap.owner, buffers))
     return {
         "tensor_bytes": sum(size * count for (_, _, size), count in tensors.items()),
-        "array_bytes": sum(map(heap.buffer_bytes, heap.distinct(map(heap.owner, buffers)))),
+        "array_bytes": sum(map(heap.buffer_bytes, owners)),
+        "untouched_bytes": sum(map(heap.untouched_bytes, heap.of_types(owners, heap.array_types()))),
         "collected": sorted(collected, key=lambda group: -group["size_bytes"])[:_MAX_GROUPS],
         "holders": holders.find(heap.of_types(objects, CONTAINERS) + dictionaries, objects, scopes),
         "lines": _lines() if tracemalloc.is_tracing() else {},
@@ -49,10 +53,11 @@ def take_census(before_collection: Counter[TensorKind], holders: Holders) -> dic
 def _untracked(objects: list[Any]) -> tuple[list[Any], list[Any]]:
     """The collector lists neither arrays nor the dicts that hold only such things, so these are reached by walking."""
     buffer_types = (*heap.array_types(), bytes, bytearray)
-    buffers, dictionaries = [], []
+    buffers, dictionaries = heap.of_types(objects, heap.STREAMS), []
     for _ in range(_UNTRACKED_DEPTH):
-        reached = heap.of_types(gc.get_referents(*objects), (*buffer_types, dict, tuple))
-        buffers += heap.of_types(reached, buffer_types)
+        reached = heap.of_types(gc.get_referents(*objects), (*buffer_types, str, dict, tuple))
+        texts = heap.of_types(reached, [str])
+        buffers += [*heap.of_types(reached, buffer_types), *compress(texts, map(_LONG_TEXT.__le__, map(len, texts)))]
         hidden = heap.distinct(each for each in heap.of_types(reached, [dict]) if not gc.is_tracked(each))
         dictionaries += hidden
         objects = hidden + heap.of_types(reached, [tuple])

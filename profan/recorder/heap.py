@@ -1,14 +1,20 @@
 """Looks through Python's objects, in loops that run in C: there are hundreds of thousands."""
 
+import ctypes
 import gc
+import io
 import math
+import mmap
 import sys
 from collections.abc import Callable, Collection, Iterable
-from itertools import chain, compress, starmap, tee
+from itertools import chain, compress, starmap
 from operator import not_
 from typing import Any
 
 _RESOURCE_TYPES = ("resource", "variant")
+_LARGE_ARRAY_BYTES = 4 << 20
+
+STREAMS = (io.BytesIO, io.StringIO)
 
 
 class _Listing(list[Any]):
@@ -17,8 +23,11 @@ class _Listing(list[Any]):
 
 def tracked_objects() -> list[Any]:
     """All but tuples. A reference to one that another thread is still building would make that thread fail."""
-    objects, again = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return _Listing(compress(objects, map(not_, map({tuple, _Listing}.__contains__, map(type, again)))))
+    # The three stages run within one call into C, so no other thread runs while the tuples are held.
+    everything: list[Any] = []
+    fill: Iterable[Any] = filter(None, map(everything.extend, starmap(gc.get_objects, [()])))
+    wanted = compress(everything, map(not_, map({tuple, _Listing}.__contains__, map(type, everything))))
+    return _Listing(chain(fill, wanted, iter(everything.clear, None)))
 
 
 def of_types(objects: list[Any], types: Collection[type]) -> list[Any]:
@@ -57,6 +66,18 @@ def owner(array: Any) -> Any:
 
 
 def buffer_bytes(buffer: Any) -> int:
-    if isinstance(buffer, bytes | bytearray):
+    if isinstance(buffer, bytes | bytearray | str):
         return len(buffer)
+    if isinstance(buffer, STREAMS):
+        return 0 if buffer.closed else max(sys.getsizeof(buffer), buffer.tell())
     return 0 if type(buffer.base).__name__ == "mmap" else buffer.nbytes
+
+
+def untouched_bytes(array: Any) -> int:
+    """Of a large `np.zeros` or `np.empty`, the pages that were never written, and so are not in RSS yet."""
+    if sys.platform != "linux" or array.nbytes < _LARGE_ARRAY_BYTES or not array.flags.owndata:
+        return 0
+    start = array.__array_interface__["data"][0] // mmap.PAGESIZE * mmap.PAGESIZE
+    pages = ctypes.create_string_buffer(array.nbytes // mmap.PAGESIZE)
+    has_failed = ctypes.CDLL(None).mincore(ctypes.c_void_p(start), ctypes.c_size_t(len(pages) * mmap.PAGESIZE), pages)
+    return 0 if has_failed else pages.raw.count(0) * mmap.PAGESIZE

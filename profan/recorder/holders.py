@@ -53,14 +53,22 @@ def user_scopes() -> list[Scope]:
     # A notebook's module has no file, and a script's loses it as the script ends.
     main = vars(sys.modules["__main__"])
     scopes.append(Scope(getattr(main.get("__loader__"), "path", ""), None, main))
-    for top in sys._current_frames().values():
-        for frame in frames(top):
-            code = frame.f_code
-            if code.co_flags & inspect.CO_OPTIMIZED and user_file(code.co_filename):
-                scopes.append(Scope(code.co_filename, code.co_name, dict(snapshot := frame.f_locals)))
-                if isinstance(snapshot, dict) and frame.f_trace is None:
-                    snapshot.clear()  # before Python 3.13 the frame keeps it, and every value in it, alive
+    for frame in _user_frames():
+        code = frame.f_code
+        scopes.append(Scope(code.co_filename, code.co_name, dict(snapshot := frame.f_locals)))
+        if isinstance(snapshot, dict) and frame.f_trace is None:
+            snapshot.clear()  # before Python 3.13 the frame keeps it, and every value in it, alive
     return scopes
+
+
+def _user_frames() -> list[FrameType]:
+    """No variable may hold a frame of the census itself: that cycle would keep the script's objects alive."""
+    return [
+        frame
+        for top in sys._current_frames().values()
+        for frame in frames(top)
+        if frame.f_code.co_flags & inspect.CO_OPTIMIZED and user_file(frame.f_code.co_filename)
+    ]
 
 
 class Holders:
@@ -166,6 +174,10 @@ def _bindings(objects: list[Any], scopes: list[Scope], paths: list[str]) -> Iter
             for key, item in list(islice(value.items(), _MAX_WEIGHED)):
                 if isinstance(key, str) and key.isidentifier():
                     yield item, f"{name}[{key!r}]", key, [scope.path]
+        elif type(value) is FunctionType and user_file(path := value.__code__.co_filename):
+            for word, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
+                for item in gc.get_referents(cell):  # none, if it is unbound
+                    yield item, f"{word} in {value.__name__}()", word, [path]
     modules = {scope.values.get("__name__") for scope in scopes if scope.function is None}
     own_classes = heap.instances(objects, lambda base: vars(base).get("__module__") in modules)
     for instance in (*own_classes, *(value for _, value, _ in variables if not issubclass(type(value), _NOT_DATA))):

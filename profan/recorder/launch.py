@@ -1,11 +1,11 @@
 """Runs the script in a process of its own, so that `profan record` outlives even a SIGKILL."""
 
-import os
+import select
 import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from profan.recorder import startup
@@ -16,18 +16,25 @@ from profan.recorder.options import Options
 from profan.recorder.relay import Relay
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+_WITNESS_SECONDS = 0.2
+_WITNESS = """
+import os, signal, sys
+for name in sys.argv[1:]:
+    signal.signal(getattr(signal, name), lambda *_: os.write(1, b"!"))
+os.write(1, b"ready")
+os.read(0, 1)
+"""
 
 
 def run(options: Options, journal: Journal, arguments: Sequence[str]) -> int:
     """The exit status of `python ARGUMENTS`, or minus the signal that killed it."""
-    with tempfile.TemporaryDirectory(prefix="profan-") as scratch, Relay() as relay:
+    with tempfile.TemporaryDirectory(prefix="profan-") as scratch, _witness() as was_sent_to_all, Relay() as relay:
         environment = startup.environment(options, journal, scratch)
         # Descriptors that the user's shell opened for the script stay open.
         script = subprocess.Popen(
             [sys.executable, *arguments], env=environment, stdout=relay.stdout, stderr=relay.stderr, close_fds=False
         )
-        with _passing_signals_to(script):
+        with _passing_signals_to(script, was_sent_to_all):
             status = script.wait()
     with attempt("keep the out-of-memory log"):
         if relay.oom_text:
@@ -38,9 +45,9 @@ def run(options: Options, journal: Journal, arguments: Sequence[str]) -> int:
 
 
 @contextmanager
-def _passing_signals_to(script: "subprocess.Popen[bytes]") -> Iterator[None]:
+def _passing_signals_to(script: "subprocess.Popen[bytes]", was_sent_to_all: Callable[[], bool]) -> Iterator[None]:
     def pass_on(number: int, _: object) -> None:
-        if not (signal.Signals(number).name in _FROM_THE_KEYBOARD and _has_the_keyboard()):
+        if not was_sent_to_all():
             script.send_signal(number)
 
     with ExitStack() as restore:
@@ -50,11 +57,15 @@ def _passing_signals_to(script: "subprocess.Popen[bytes]") -> Iterator[None]:
         yield
 
 
-def _has_the_keyboard() -> bool:
-    """Then the terminal has signalled the script too."""
-    if sys.platform == "win32":
-        return True
-    for descriptor in range(3):
-        with suppress(OSError):
-            return os.tcgetpgrp(descriptor) == os.getpgrp()
-    return False
+@contextmanager
+def _witness() -> Iterator[Callable[[], bool]]:
+    """A signal does not say whether it went to the whole job, and so to the script too. An idle sibling can tell."""
+    if sys.platform == "win32":  # only the console sends any, and to all of its processes
+        yield lambda: True
+        return
+    command = [sys.executable, "-ISc", _WITNESS, *_PASSED_ON]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as witness:
+        said = witness.stdout
+        assert said is not None
+        said.read(len(b"ready"))
+        yield lambda: bool(select.select([said], [], [], _WITNESS_SECONDS)[0] and said.read(1))

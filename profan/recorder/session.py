@@ -279,6 +279,7 @@ class Session:
                 step=self.step,
                 is_final=is_final,
                 keras_calls=self._watch.keras_calls,
+                is_predicting=self._watch.is_predicting and not is_final,
                 freed_bytes=max(on_host, 0) + max(before.get("device_bytes", 0) - after.get("device_bytes", 0), 0),
                 **take_census(tensors, self._holders),
             )

@@ -53,7 +53,7 @@ def begin() -> None:
 
 
 def _finish(session: Session) -> None:
-    # One Ctrl-C can arrive twice: from whoever signalled the whole group, and passed on by `profan record`.
+    # An impatient second Ctrl-C would lose the trace.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
     session.stop_at_exit()
     signal.signal(signal.SIGINT, handler or signal.SIG_DFL)

@@ -28,6 +28,7 @@ class Watch:
         self.is_in_call = False
         self.traces = 0  # calls of a tf.function that had to trace it
         self.keras_calls = 0
+        self.is_predicting = False
         self._session = session
         self._patches = Patches()
         self._thread = threading.get_ident()
@@ -82,10 +83,10 @@ class Watch:
     def _watch_keras(self, keras: Any) -> None:
         wrap, callbacks = self._patches.wrap, keras.callbacks.CallbackList
         for mode in ("train", "test", "predict"):
-            wrap(callbacks, f"on_{mode}_begin", self._keras_call)
+            wrap(callbacks, f"on_{mode}_begin", partial(self._begin_call, mode))
             wrap(callbacks, f"on_{mode}_batch_begin", self._begin_batch)
             wrap(callbacks, f"on_{mode}_batch_end", self._end_batch)
-            wrap(callbacks, f"on_{mode}_end", self._end_batch)
+            wrap(callbacks, f"on_{mode}_end", self._end_call)
         wrap(keras.Model, "__call__", partial(self._call, "a repeated model call"))
 
     def _other_profiler(self, original: Original) -> Any:
@@ -98,9 +99,16 @@ class Watch:
         self._session.add_graph(graph)
         return graph
 
-    def _keras_call(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+    def _begin_call(self, mode: str, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         self.keras_calls += 1
+        self.is_predicting = mode == "predict"
         return original(*args, **kwargs)
+
+    def _end_call(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._end_batch(original, *args, **kwargs)
+        finally:
+            self.is_predicting = False
 
     def _begin_batch(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_outermost():

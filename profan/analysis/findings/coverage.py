@@ -41,6 +41,9 @@ def no_memory_events(host: Host) -> Iterator[Finding]:
     cause, advice = _likely_cause(trace)
     if host.data.recording and advice.startswith(_RECORD_ON_CPU):
         advice = "Record again with `--allocator bfc`, or set `TF_CPU_ALLOCATOR_USE_BFC=true` before TensorFlow starts."
+        if host.data.recording.sees_every_tensor:
+            cause = "No tensor was made during the trace, which ends early if the script starts a profiler of its own."
+            advice = "Choose other steps with `--steps`, or turn the script's profiler off."
     yield Finding(
         kind="no_memory_events",
         severity="info" if host.data.recording else "warning",  # a recording still has the process's counters

@@ -1,5 +1,6 @@
 """Is it leaking? A verdict per allocator."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,12 +9,15 @@ from profan.analysis.findings.retracing import retracing
 from profan.analysis.growth import Doubt, Growth, Pile, find_growth
 from profan.analysis.host import Account, Host
 from profan.analysis.periods import MIN_PERIODS, Periods, find_periods
+from profan.model.arrays import Ints, matching
 from profan.model.finding import Finding, Severity
 from profan.model.units import KIB, counted, exact_bytes, format_bytes
 
 _SHOWN_PILES = 3
 _SLOW_BYTES_PER_STEP = KIB
 _SOON_STEPS = 1000
+_PREDICT_BATCH = re.compile(r"(predict_function|one_step_on_data_distributed)$")  # Keras 2's and Keras 3's
+_NEW_ITERATOR = re.compile(r"(EagerLocalExecute: |MakeIterator:)MakeIterator$")
 _RECORD_MORE = (
     "Profile ten or more steps after the first (`TensorBoard(profile_batch=(2, 12))`), or run "
     "`profan record train.py`, which follows the whole run."
@@ -99,7 +103,7 @@ def _with_constants(retraced: Finding, account: Account, piles: list[Pile]) -> F
 
 
 def _verdicts(host: Host, account: Account, periods: Periods, found: Growth) -> Iterator[Finding]:
-    doubts = [_doubt(account, periods, pile) for pile in found.piles]
+    doubts = [_doubt(host, account, periods, pile) for pile in found.piles]
     if leaks := [pile for pile, doubt in zip(found.piles, doubts, strict=True) if not doubt]:
         shown = [pile for pile in leaks[:_SHOWN_PILES] if 100 * pile.bytes_per_step >= leaks[0].bytes_per_step]
         yield from (_leak(account, periods, pile, leaks) for pile in shown)
@@ -111,7 +115,7 @@ def _verdicts(host: Host, account: Account, periods: Periods, found: Growth) -> 
         yield _no_leak(account.allocator, periods, found)
 
 
-def _doubt(account: Account, periods: Periods, pile: Pile) -> tuple[str, str] | None:
+def _doubt(host: Host, account: Account, periods: Periods, pile: Pile) -> tuple[str, str] | None:
     """Why this may be no leak, and what to do next."""
     rate = f"{format_bytes(pile.bytes_per_step)} a step"
     if pile.example.role == "input" and pile.example.origin in ("input_pipeline", "tensor") and not pile.is_swelling:
@@ -120,6 +124,9 @@ def _doubt(account: Account, periods: Periods, pile: Pile) -> tuple[str, str] | 
     if periods.are_guessed and any(each.op_name == "VarHandleOp" for each in account.descriptions):
         reason = "Buffers pile up, but variables are being created and no step is marked: a model may be being built."
         return reason, _RECORD_MORE
+    if _is_prediction(host, account, pile):
+        reason = f"Outputs pile up at {rate}, but Keras's `predict` keeps each batch's until it returns them all."
+        return reason, "If they do not fit, call `predict_on_batch` in a loop, and write each result out."
     if pile.doubt is None:
         return None
     reason, advice = _DOUBTS[pile.doubt]
@@ -129,6 +136,17 @@ def _doubt(account: Account, periods: Periods, pile: Pile) -> tuple[str, str] | 
         f"to {format_bytes(pile.requested_bytes)}. {reason}",
         advice,
     )
+
+
+def _is_prediction(host: Host, account: Account, pile: Pile) -> bool:
+    """Whether these were made in batch after batch of one `predict`. Each call makes an iterator of its own."""
+    spans, times = host.trace.spans, account.ledger.start_ps[pile.buffers]
+
+    def starts(pattern: re.Pattern[str]) -> Ints:
+        found = spans.start_ps[matching(spans.name, pattern.match)]
+        return found[(times[0] < found) & (found < times[-1])]
+
+    return 2 * len(starts(_PREDICT_BATCH)) >= pile.step_count and not len(starts(_NEW_ITERATOR))
 
 
 def _extent(periods: Periods) -> str:

@@ -25,6 +25,8 @@ def with_process_growth(host: Host, traced: list[Finding]) -> list[Finding]:
     found += retracing(recording, untraced, [each for each in traced if each.kind == "retracing"])
     verdicts = [each for each in traced if each.kind in _VERDICTS]
     found += tensor_verdicts(recording, run, verdicts, is_explained=any(each.severity != "info" for each in found))
+    if host.data.oom.failures and not (run and run.is_by_step):  # the time was the allocator's wait to retry
+        found = [each for each in found if each.kind != "no_leak"]
     found += [each for each in traced if each.kind not in (*_VERDICTS, "retracing")]
     found += heap_growth(recording, untraced, found) if untraced else []
     if any(each.severity != "info" for each in found):

@@ -74,6 +74,8 @@ def heap_growth(recording: Recording, run: Stretch, known: list[Finding]) -> lis
     found = [retention] if retention else []
     if trend is None:
         return found
+    if filling := _filling_arrays(recording, run, trend):
+        return [*found, filling]
     python_rate = _python_rate(recording, run, trend, arrays_only=is_mixed)
     python, rest = replace(trend, rate=min(python_rate, trend.rate)), replace(trend, rate=trend.rate - python_rate)
     if python.total_bytes >= _NOTABLE_PYTHON_BYTES and 4 * python.rate >= trend.rate:
@@ -103,6 +105,24 @@ def _unexplained(recording: Recording, run: Stretch, causes: list[Finding], *, i
     leaks = [each for each in causes if each.kind == "leak" and not run.has("device_bytes")]
     explained = sum(run.rate_of(each) for each in leaks)
     return replace(trend, rate=trend.rate - explained) if trend and trend.rate > 1.5 * explained else None
+
+
+def _filling_arrays(recording: Recording, run: Stretch, trend: Trend) -> Finding | None:
+    """`np.zeros` takes its memory from malloc at once, and from the system only as it is written."""
+    untouched = [each.untouched_bytes for each in recording.censuses] or [0]
+    filled = untouched[0] - min(untouched)
+    live = run.trend(counter(run.samples, "malloc_live_bytes"))
+    if 3 * filled < 2 * trend.total_bytes or (live and 2 * live.rate >= trend.rate):
+        return None
+    finding = Finding(
+        kind="python_heap_growth",
+        severity="info",
+        title="",
+        evidence=f"Over {run.extent}, RSS gains {format_bytes(trend.total_bytes)} as NumPy arrays that were made "
+        f"beforehand are written for the first time. This is no leak: it ends at {format_bytes(untouched[0])}.",
+        advice="Nothing to do, as long as the full arrays fit in RAM.",
+    )
+    return _growing(finding, run, trend, "Filling NumPy arrays adds")
 
 
 def _python_rate(recording: Recording, run: Stretch, trend: Trend, *, arrays_only: bool) -> float:
@@ -172,15 +192,22 @@ def _native_growth(recording: Recording, run: Stretch, trend: Trend) -> Finding:
         how = "It bypasses malloc, as a driver's own mappings do."
     else:
         how = "This system's malloc keeps no figures, so it may also be memory that malloc has not given back."
+    uncounted = (
+        ""
+        if recording.sees_every_tensor
+        else "The CPU's tensors were not all counted, so first rule out a `cache`, `shuffle` or queue: record with "
+        "`--allocator bfc`. "
+    )
     finding = Finding(
         kind="native_growth",
         severity="warning",
         title="",
         evidence=f"Over {run.extent}, the process adds {size} that neither TensorFlow's allocators nor Python's "
         f"objects account for, and no function is retraced. {how}",
-        advice="Suspect a device plug-in, a driver, a custom op or a C extension. Run on the CPU alone "
+        advice=f"{uncounted}Suspect a device plug-in, a driver, a custom op or a C extension. Run on the CPU alone "
         "(`tf.config.set_visible_devices([], 'GPU')`), then take layers, callbacks and input stages out one at a "
-        "time until the rate falls. heaptrack or `memray run --native` names the C function.",
+        "time until the rate falls. heaptrack or `memray run --native` names the C function, and `profan record "
+        "--tracemalloc` the line, if the extension allocates through Python.",
     )
     return _growing(finding, run, trend, "Native memory, outside every allocator that TensorFlow reports, grows by")
 

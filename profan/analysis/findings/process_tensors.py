@@ -15,6 +15,7 @@ from profan.model.recording import Census, Recording, TensorGroup
 from profan.model.units import KIB, MIB, counted, format_bytes
 
 _NOTABLE_BYTES = MIB
+_NOTABLE_STEADY_BYTES = 64 * KIB  # above what the handles of a run's iterators come to
 _NOTABLE_GARBAGE_BYTES = 8 * MIB
 _SLOW_BYTES_PER_STEP = KIB
 _REFUTING_SHARE = 0.25  # of the growth that a leak in the trace predicts for the rest of the run
@@ -107,6 +108,8 @@ def tensor_verdicts(
         return [_with_holder(leak, holder) for leak, holder in leaks] + others
     lasting = [_with_holder(leak, holder) for leak, holder in leaks if not _has_stopped(leak, run)]
     known = sum(map(run.rate_of, lasting))
+    if not lasting and _is_predicting(recording, holders):
+        return others
     if (late := _untraced_leak(recording, run, holders)) and run.rate_of(late) > 2 * known:
         return [late, *lasting]
     if lasting:
@@ -136,6 +139,7 @@ def _with_holder(leak: Finding, growing: Growing | None) -> Finding:
         title=f"{leak.title}, into {growing.name}" if growing.holder.name else leak.title,
         evidence=f"{leak.evidence} {_held_by(growing)}",
         advice=_RELEASE,
+        saving_bytes=max(leak.saving_bytes or 0, growing.holder.tensor_bytes),
         source=leak.source or growing.holder.source,
     )
 
@@ -173,15 +177,21 @@ def _untraced_leak(recording: Recording, run: Stretch, holders: list[Growing]) -
     in_use = _in_use(run, None)
     growing = next((each for each in holders if each.has_grown), None)
     trend = None if in_use is None else run.trend(in_use)
-    if trend and (trend.total_bytes >= _NOTABLE_BYTES or growing):
+    if in_use is not None and trend and (trend.total_bytes >= _NOTABLE_BYTES or growing):
         evidence = f"Over {run.extent}, the allocators' use rises steadily, by {format_bytes(trend.total_bytes)}."
         if growing and 2 * growing.rate(run, growing.holder.tensor_bytes) >= trend.rate * _REFUTING_SHARE:
             return _leak(run, trend.rate, trend.total_bytes, evidence, growing)
+        # A container that was counted only once has grown too, if it holds more than all that was in use before.
+        earlier = run.floor(in_use, *_EARLY)
+        if heavy := next(
+            (each for each in holders if 2 * (each.holder.tensor_bytes - earlier) >= trend.total_bytes), None
+        ):
+            return _leak(run, trend.rate, trend.total_bytes, evidence, heavy)
         if 2 * rate_during(recording.censuses, run, trend, lambda census: census.tensor_bytes) >= trend.rate:
             return _leak(run, trend.rate, trend.total_bytes, f"{evidence} Python objects hold the tensors.", None)
         return _held_by_tensorflow(run, trend, evidence) if trend.total_bytes >= _NOTABLE_BYTES else None
     if growing and (
-        in_use is None or (not _sees_everything(recording) and _item_bytes(growing) < _SMALL_REQUEST_BYTES)
+        in_use is None or (not recording.sees_every_tensor and _item_bytes(growing) < _SMALL_REQUEST_BYTES)
     ):
         rate = growing.rate(run, growing.holder.tensor_bytes)
         # A container that is emptied now and then falls far behind the pace at which it began.
@@ -190,8 +200,11 @@ def _untraced_leak(recording: Recording, run: Stretch, holders: list[Growing]) -
     return None
 
 
-def _sees_everything(recording: Recording) -> bool:
-    return recording.facts.get("CPU allocator", "").startswith("BFC")
+def _is_predicting(recording: Recording, holders: list[Growing]) -> bool:
+    """Then what grows is Keras's own list of outputs, unless the script has one that does too."""
+    during = [each for each in recording.censuses if not each.is_final]
+    is_one_call = bool(during) and during[-1].is_predicting and during[-1].keras_calls <= 1 + during[0].keras_calls
+    return is_one_call and not any(each.has_grown and each.holder.name for each in holders)
 
 
 def _leak(run: Stretch, rate: float, size_bytes: int, evidence: str, growing: Growing | None) -> Finding:
@@ -241,13 +254,15 @@ def _for_the_whole_run(verdict: Finding, recording: Recording, run: Stretch) -> 
         return verdict if verdict.kind == "no_leak" else _by_malloc(verdict, untraced_run(recording))
     early, late = run.floor(in_use, *_EARLY), run.floor(in_use, *_LATE)
     evidence = f"Over {run.extent}, the least in use is {format_bytes(early)} early on, and {format_bytes(late)} late."
-    if late - early >= _NOTABLE_BYTES or run.trend(in_use):
+    if (trend := run.trend(in_use)) or late - early >= _NOTABLE_BYTES:
         # The trace alone does not speak for a run whose use goes up afterwards.
-        kind = "leak_undecided" if late - early >= _NOTABLE_BYTES else verdict.kind
+        kind = (
+            "leak_undecided" if late - early >= (_NOTABLE_STEADY_BYTES if trend else _NOTABLE_BYTES) else verdict.kind
+        )
         title = verdict.title if kind == verdict.kind else "Whether tensors leak later in the run is unknown"
         evidence = f"{verdict.evidence} {evidence}"
         return replace(verdict, kind=kind, title=title, evidence=evidence, advice="Record a longer run to be sure.")
-    is_partial = not _sees_everything(recording) and not run.has("device_bytes")
+    is_partial = not recording.sees_every_tensor and not run.has("device_bytes")
     return replace(
         verdict,
         kind="no_leak",
