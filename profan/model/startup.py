@@ -1,5 +1,6 @@
 """Starting a process that only reads and reports."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -11,6 +12,7 @@ def import_pandas_alone() -> None:
     """
     if {"pandas", "pyarrow"} & sys.modules.keys():
         return
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # no matrix is multiplied, and idle workers spin
     sys.modules["pyarrow"] = None  # type: ignore[assignment]
     try:
         import_module("pandas")
