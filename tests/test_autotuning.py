@@ -76,6 +76,24 @@ def test_scratch_that_happens_to_fit_the_arithmetic_at_every_step_is_not_tuning(
     assert origins(trace, tmp_path) == ["kernel_scratch"] * 3
 
 
+def test_the_scratch_of_a_reduction_is_not_tuning_even_if_it_is_seen_once(tmp_path):
+    trace = TraceBuilder()
+    trace.tensor("loss/softmax_cross_entropy_with_logits", [4 * MIB])
+    trace.free(trace.allocate(32 * MIB, "loss/softmax_cross_entropy_with_logits"))
+    assert "autotune_result" not in origins(trace, tmp_path)
+
+
+def test_tuning_for_ever_new_shapes_is_not_called_a_first_call(tmp_path):
+    trace = TraceBuilder()
+    for step in range(4):
+        with trace.step(step):
+            result = trace.tensor("conv", [MIB + step])
+            stand_in = trace.allocate(result.requested + GUARDS, "conv")
+            trace.free(trace.allocate(3 * GUARDS, "conv"), stand_in, result)
+    found = profan.load(trace.write(tmp_path)).findings().iloc[0]
+    assert ("in 4 steps" in found["title"], "bucket" in found["advice"]) == (True, True)
+
+
 def test_host_memory_is_never_tuning(tmp_path):
     assert not any("autotune" in origin for origin in origins(conv_step(allocator="mklcpu"), tmp_path))
 

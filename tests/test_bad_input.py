@@ -151,7 +151,7 @@ def test_loops_of_links_and_odd_names(cli, tmp_path):
     (folder / "up").symlink_to(tmp_path)
     (folder / "self").symlink_to(folder / "self")
     (folder / "gone.xplane.pb").symlink_to(folder / "nowhere")
-    assert len(profan.runs(tmp_path)) == 1
+    assert profan.runs(tmp_path)["host"].tolist() == ["recorded", "gone"]
     for arguments in (
         ["summary"],
         ["report", "-o", tmp_path / "r.html"],

@@ -95,3 +95,20 @@ def test_the_reference_lists_every_public_name_option_and_column():
 def test_the_breakdown_at_a_failure_that_never_was_says_so(cli):
     result = cli("table", FIXTURES / "clean", "--at", "failure")
     assert (result.status, "Add the job's log" in result.err) == (0, True)
+
+
+def test_the_outputs_suffix_chooses_its_format(cli, tmp_path):
+    cli("table", FIXTURES / "clean", "-o", tmp_path / "rows.csv")
+    assert (tmp_path / "rows.csv").read_text().startswith("host,allocator,")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [("table train.log >&-", 2), ("table train.log 2>&-", 0), ("report - -o train.log <train.log", 2)],
+)
+def test_closed_and_redirected_streams(tmp_path, rest, status):
+    log = (FIXTURES / "oom" / "constructed-tf1.log").read_text()
+    (tmp_path / "train.log").write_text(log)
+    result = subprocess.run(["sh", "-c", f'"$0" -m profan {rest}', sys.executable], cwd=tmp_path, capture_output=True)
+    assert (result.returncode, (tmp_path / "train.log").read_text()) == (status, log)

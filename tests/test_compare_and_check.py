@@ -119,3 +119,26 @@ def test_a_damaged_host_or_an_unseen_device_never_passes(tmp_path, cli):
     next(logdir.rglob("*.pb")).with_name("other.xplane.pb").write_bytes(b"")
     staging_only = model(tmp_path / "metal", {"x": 1}, allocator="pluggable_device_host_bfc")
     assert [cli("check", path, "--max-peak", "1GiB").status for path in (logdir, staging_only)] == [5, 5]
+
+
+def test_a_check_does_not_pass_on_what_may_be_the_wrong_run(tmp_path, cli):
+    def status(*arguments):
+        return cli("check", *arguments, "--max-peak", "1GiB").status
+
+    trace = TraceBuilder()
+    trace.tensor("net/MatMul", [100])
+    stale = trace.write(tmp_path / "stale")
+    TraceBuilder().write(stale, run="2025_01_02_00_00_00")
+    assert (status(stale), status(stale, "--run", "2025_01_01_00_00_00")) == (5, 0)
+    workers = [trace.write(tmp_path / "job" / host, host, f"2025_01_01_00_00_0{n}") for n, host in enumerate("ab")]
+    assert (status(tmp_path / "job"), status(*workers)) == (5, 0)
+    (workers[0] / "plugins/profile/2025_01_01_00_00_00/c.xplane.pb").symlink_to("gone")
+    assert status(workers[0]) == 5
+
+
+def test_the_peak_of_half_a_step_passes_no_check(tmp_path, cli):
+    trace = TraceBuilder()
+    activations = [trace.tensor(f"net/dense_{layer}/MatMul", [32, 100]) for layer in range(12)]
+    assert cli("check", trace.write(tmp_path / "cut"), "--max-peak", "1GiB").status == 5
+    trace.free(*activations)
+    assert cli("check", trace.write(tmp_path / "whole"), "--max-peak", "1GiB").status == 0

@@ -139,6 +139,13 @@ def test_an_evaluation_does_not_clear_the_loop_before_it(tmp_path, is_marked, wo
     assert (found.kind, "`net/kept`" in found.title + found.evidence) == (kind, True)
 
 
+def test_the_layers_of_one_step_are_no_rounds_of_a_loop(tmp_path):
+    trace = TraceBuilder()
+    for layer in range(6):
+        trace.free(trace.tensor("edge/Recv", [4]), *(trace.tensor(f"dense_{layer}/{op}", [99]) for op in "abc"))
+    assert verdicts(trace.write(tmp_path))["kind"].tolist() == ["leak_undecided"]
+
+
 def test_a_buffer_kept_in_each_of_three_epochs_is_undecided(tmp_path):
     found = judged(tmp_path, lambda trace, step: step % 15 == 0 and trace.tensor("kept", [MIB]), steps=45)
     assert (found.kind, "3 of 45 steps" in found.evidence) == ("leak_undecided", True)

@@ -139,3 +139,11 @@ def test_a_temporary_that_becomes_the_result_is_an_activation(tmp_path):
         trace.free(trace.tensor("net/attention/Einsum", [8, 64], region="temp"))
     trace.free(result, trace.tensor("net/dense/MatMul", [8, 64], region="temp"))
     assert profan.load(trace.write(tmp_path)).allocations()["role"].tolist() == ["activation", "workspace", "workspace"]
+
+
+def test_a_temporary_that_waits_for_the_backward_pass_is_an_activation(tmp_path):
+    trace = TraceBuilder()
+    padded = trace.tensor("net/pad/Pad", [8, 64], region="temp")
+    trace.free(trace.tensor("net/conv/Conv2D", [3, 3], region="temp"))
+    trace.free(trace.tensor("gradient_tape/net/conv/Conv2DBackpropInput", [8, 64]), padded)
+    assert profan.load(trace.write(tmp_path)).allocations()["role"].tolist() == ["activation", "workspace", "gradient"]

@@ -7,7 +7,7 @@ import sys
 import oracle
 import pandas as pd
 import pytest
-from builder import TraceBuilder
+from builder import TraceBuilder, conv_step
 from conftest import FIXTURES
 
 import profan
@@ -134,3 +134,20 @@ def test_a_missing_storage_package_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "gcsfs", None)
     result = cli("summary", "gs://bucket/logs")
     assert (result.status, "pip install gcsfs" in result.err) == (3, True)
+
+
+def test_hosts_that_start_one_after_another_are_one_run(tmp_path):
+    for host, time in (("a", "00_00"), ("b", "00_25"), ("c", "00_50")):
+        conv_step().write(tmp_path, host, f"2025_01_01_00_{time}")
+    assert profan.runs(tmp_path)["run"].nunique() == 1
+
+
+def test_the_summary_shows_the_host_with_the_least_room_and_names_one_in_trouble(tmp_path, cli):
+    for host, capacity in (("roomy", 3000), ("tight", 30)):
+        trace = TraceBuilder(capacity=capacity << 20)
+        trace.free(*(trace.tensor(f"net/dense_{width}/MatMul", [8, width << 16]) for width in (1, 3)))
+        trace.write(tmp_path, host)
+    TraceBuilder().write(tmp_path, "silent")
+    said = " ".join(cli("summary", tmp_path).out.split())
+    assert "(on `silent`)" in said
+    assert "A batch of about 30 would fit" in said

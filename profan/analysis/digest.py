@@ -58,7 +58,7 @@ def report(run: str, digests: Sequence[Digest], allocator: str | None, compariso
     outliers = overview.outliers(views)
     return Report(
         run=run,
-        verdict=verdict(ordered, views, outliers, found["xla_buffers"], comparison),
+        verdict=verdict(ordered, views, outliers, found["xla_buffers"], comparison, [each.host for each in digests]),
         tables=found,
         digests=tuple(_with_maps_of(each, allocator) for each in digests),
         views=views,

@@ -11,7 +11,6 @@ from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from profan.analysis.host import Account
 from profan.analysis.periods import MIN_PERIODS, Periods
@@ -71,10 +70,10 @@ def find_growth(account: Account, periods: Periods) -> Growth:
             unclaimed[members] = pile.doubt is not None
 
     # Identical buffers first; then an op's buffers of any size; then whatever is left, as in a growing graph.
-    for level, kinds in enumerate((account.description_of, history.op_of, np.zeros_like(history.op_of))):
+    for level, kinds in enumerate((account.description_of, account.op_of, np.zeros_like(account.op_of))):
         for members in history.groups(kinds, unclaimed, min_kept=MIN_PERIODS - 1 if level else 2):
             add(history.pile(members, is_exact=level == 0), members)
-    for members in history.groups(history.op_of, unclaimed & history.outlives_its_period, min_kept=1):
+    for members in history.groups(account.op_of, unclaimed & history.outlives_its_period, min_kept=1):
         add(history.swelling(members), members)
     piles.sort(key=lambda pile: -pile.bytes_per_step)
     levels = history.end_levels
@@ -96,8 +95,6 @@ class _History:
         self.outlives_its_period = (self._born >= 0) & (self._died > self._born)
         self._is_kept = self.outlives_its_period & (self._died == len(periods))
         self.is_ignored = account.where(is_bookkeeping)
-        ops = np.array([f"{each.op_name}|{each.origin}" for each in account.descriptions], dtype=object)
-        self.op_of: Ints = pd.factorize(ops)[0][account.description_of]
 
     @cached_property
     def end_levels(self) -> Ints:
@@ -209,8 +206,8 @@ class _History:
     def _work(self) -> tuple[Ints, Ints]:
         """Each pair of a period and an op that made a short-lived buffer in it."""
         rows = np.flatnonzero(~self._is_kept & (self._born >= 0) & (self._born < len(self._periods)))
-        rows = rows[group_rows(self._born[rows], self.op_of[rows])[1]]
-        return self._born[rows], self.op_of[rows]
+        rows = rows[group_rows(self._born[rows], self._account.op_of[rows])[1]]
+        return self._born[rows], self._account.op_of[rows]
 
     def _is_plateau(self, births: Ints) -> bool:
         """The same work went on, and kept nothing more. An evaluation after the training proves nothing."""

@@ -6,6 +6,7 @@ requests under the op's name, freed before the op ends. Size alone proves nothin
 counts only with one of the signs in `_judge`.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,6 +25,10 @@ from profan.model.units import MIB
 GUARD_BYTES = 2 * 8 * MIB
 _ALIGNMENT = 4
 _NEARBY_TENSORS = 8  # an op makes at most a few tensors before it tunes
+# The default names of ops that take large raw scratch, and never tune.
+_TAKES_SCRATCH = re.compile(
+    r"(?:^|/)(?:Mean|Sum|Max|Min|Prod|Cumsum|TopK\w*|\w*(?i:softmax|cross_?entropy)\w*)(?:_\d+)?$"
+)
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,8 @@ def find_guarded(
         op_type = name if name in ops.eager_names else ops.resolve(name).op_type
         is_tuner = op_type is not None and _may_tune(op_type)
         if names.is_function(name) or not (is_tuner or op_type is None or op_type in FUSABLE):
+            continue
+        if op_type is None and name not in checked and _TAKES_SCRATCH.search(name):
             continue
         own = codes == code
         tunings = list(_tunings(ledger, np.flatnonzero(own & is_candidate), np.flatnonzero(own & is_tagged)))

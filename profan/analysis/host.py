@@ -40,6 +40,13 @@ class Account:
         return self.descriptions[int(self.description_of[allocation])]
 
     @cached_property
+    def op_of(self) -> Ints:
+        """Per allocation, a number that those of one op and origin share, whatever their size."""
+        numbers: dict[tuple[str | None, str], int] = {}
+        ops = [numbers.setdefault((each.op_name, each.origin), len(numbers)) for each in self.descriptions]
+        return np.array(ops, dtype=np.int32)[self.description_of]
+
+    @cached_property
     def is_one_off(self) -> Mask:
         return self.where(lambda each: ORIGINS[each.origin].is_one_off)
 

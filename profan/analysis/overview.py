@@ -13,6 +13,7 @@ Row = Mapping[str, Any]
 
 _OUTLIER_SHARE = 0.1
 _ROUTINE = ("batch_headroom", "no_leak", "untagged_allocations", "leak_undecided")
+_FITTING_BATCH = re.compile(r"A batch of about ([\d,]+)")  # where less is worse
 _FIGURE = re.compile(r"\d[\d,.]*( ?[KMGTP]?i?B\b)?|(?<=\w)s\b")
 
 
@@ -66,4 +67,5 @@ def _news(row: Row) -> int:
 
 def _worst_first(row: Row) -> tuple[int, ...]:
     sizes = (-(row[name] or 0) for name in ("bytes_per_step", "bytes_per_second", "size_bytes"))
-    return is_host_memory(row["allocator"] or ""), *sizes
+    fitting = _FITTING_BATCH.match(row["title"])
+    return is_host_memory(row["allocator"] or ""), int(fitting[1].replace(",", "")) if fitting else 0, *sizes

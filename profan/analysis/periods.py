@@ -7,7 +7,7 @@ import numpy as np
 
 from profan.analysis.host import Account
 from profan.analysis.steps import Steps
-from profan.model.arrays import Ints
+from profan.model.arrays import Ints, group_rows
 
 MIN_PERIODS = 4  # one to warm up, and three to show a trend
 _UNEVENNESS = 0.25  # the spread of the intervals, as a share of their mean
@@ -87,4 +87,13 @@ def _rhythm(account: Account) -> Ints:
     if not is_even.any():
         return np.empty(0, dtype=np.int64)
     _, rounds = max((frequency, count) for count, frequency in Counter(counts[is_even].tolist()).items())
-    return account.ledger.start_ps[kinds == np.flatnonzero(is_even & (counts == rounds))[0]]
+    firsts = np.flatnonzero(kinds == np.flatnonzero(is_even & (counts == rounds))[0])
+    return account.ledger.start_ps[firsts if _rounds_are_alike(account, firsts) else firsts[:0]]
+
+
+def _rounds_are_alike(account: Account, firsts: Ints) -> bool:
+    """The layers of one step have a rhythm too, but each has ops of its own."""
+    ops = account.op_of[firsts[0] :]
+    rounds = np.searchsorted(firsts, np.arange(firsts[0], len(account.op_of)), side="right")
+    rounds_of_op = np.bincount(ops[group_rows(ops, rounds)[1]])
+    return bool(np.mean(2 * rounds_of_op[ops] > len(firsts)) >= 0.5)

@@ -21,14 +21,15 @@ def verdict(
     outliers: Sequence[Outlier],
     xla_buffers: pd.DataFrame,
     comparison: Comparison | None,
+    hosts: Sequence[str],
 ) -> tuple[str, ...]:
     """The most important finding that calls for attention, then what the peak is made of."""
     urgent = next(filter(is_urgent, findings), None)
-    sentences = [f"{urgent['title']}."] if urgent else []
+    sentences = [f"{urgent['title']}{_where(urgent, findings, hosts)}."] if urgent else []
     if comparison:
         # Whoever gives a baseline asks what changed, unless the run died.
         sentences.insert(bool(urgent and urgent["severity"] == "error"), comparison.sentences[0])
-    several_hosts = len({view.host for view in views}) > 1
+    several_hosts = len(hosts) > 1
     if views and views[0].peak_bytes and not views[0].failure_purposes_bytes:
         sentences.append(_peak(views[0], several_hosts))
     elif views and set(views[0].failure_purposes_bytes) - {"unknown"}:
@@ -44,6 +45,14 @@ def verdict(
         subject = "That" if view is views[0] and not view.failure_purposes_bytes else _name(view, several_hosts)
         sentences.append(f"{subject} is {percent(excess, usual)} above the median peak of {format_bytes(usual)}.")
     return tuple(sentences) or (f"{findings[0]['title']}." if findings else "The input holds no figures about memory.",)
+
+
+def _where(finding: Mapping[str, Any], findings: Sequence[Mapping[str, Any]], hosts: Sequence[str]) -> str:
+    """So that one host's trouble is not taken for the whole job's."""
+    concerned = {row["host"] for row in findings if row["kind"] == finding["kind"]}
+    if len(concerned) == len(hosts):
+        return ""
+    return f" (on `{finding['host']}`)" if len(concerned) == 1 else f" (on {len(concerned):,} of {len(hosts):,} hosts)"
 
 
 def _name(view: AllocatorView, several_hosts: bool) -> str:

@@ -51,7 +51,7 @@ def check(
 
     profile = options.open_profile(paths, run, hosts, graph, jobs, scheduler)
     findings = profile.findings(allocator=allocator)
-    verdicts: list[checks.Verdict] = []
+    verdicts = [checks.Verdict("unknown", "run", reason) for reason in profile._selection.passed_over]
     if limit_bytes is not None:
         verdicts += checks.max_peak(profile.allocators(allocator=allocator), findings, limit_bytes)
     if no_leaks:

@@ -9,7 +9,7 @@ from profan.cli.console import note
 def compare(
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help="The run from before the change.")],
     candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The run from after it.")],
-    style: options.TableFormat = options.Format.text,
+    style: options.TableFormat = None,
     output: options.Output = None,
     hosts: options.Hosts = None,
     allocator: options.Allocator = None,

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from profan.errors import UsageError
 from profan.model.text import printable
@@ -19,10 +19,17 @@ _WIDEST = 110
 
 
 def note(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    if sys.stderr:  # `print` would fall back on standard output, among the data
+        print(printable(message), file=sys.stderr)
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
 
 
 def emit(data: str | bytes) -> None:
+    if sys.stdout is None:
+        raise UsageError("Standard output is closed. Redirect it to a file or a pipe.")
     try:
         if isinstance(data, bytes):
             sys.stdout.buffer.write(data)
@@ -40,7 +47,7 @@ def screen() -> "Screen":
     """Standard output's. A pipe gets plain text of a fixed width."""
     from profan.render.summary import Screen
 
-    if not sys.stdout.isatty():
+    if not is_terminal(sys.stdout):
         return Screen()
     from rich.console import Console
 
@@ -52,7 +59,7 @@ def screen() -> "Screen":
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
     """Yields a function of the share that is done. A bar appears on a terminal only, once there is a wait."""
-    if not sys.stderr.isatty():
+    if not is_terminal(sys.stderr):
         yield lambda _: None
         return
     from rich.console import Console

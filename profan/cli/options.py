@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from profan.cli.console import emit, note, progress_bar
+from profan.cli.console import emit, is_terminal, note, progress_bar
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,7 +34,7 @@ Graph = Annotated[str | None, typer.Option(metavar="FILE", help="A GraphDef or S
 Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Hosts to analyse at once. Default: what fits.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Analyse the hosts on this Dask cluster.")]
 Baseline = Annotated[str | None, typer.Option(metavar="PATH", help="An earlier run to compare with.")]
-TableFormat = Annotated[Format, typer.Option("--format", help="How to write the table.")]
+TableFormat = Annotated[Format | None, typer.Option("--format", help="Default: text, or the output file's suffix.")]
 Output = Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")]
 
 
@@ -64,14 +64,15 @@ def open_profile(
     return profile
 
 
-def write_table(table: "pd.DataFrame", style: Format, output: str | None) -> None:
+def write_table(table: "pd.DataFrame", style: Format | None, output: str | None) -> None:
     import sys
 
     from profan.errors import UsageError
     from profan.render import data, terminal
     from profan.render.output import write_file
 
-    if style is Format.parquet and output is None and sys.stdout.isatty():
+    style = style or Format.__members__.get((output or "").rpartition(".")[2].lower(), Format.text)
+    if style is Format.parquet and output is None and is_terminal(sys.stdout):
         raise UsageError("Parquet is binary. Name a file with -o.")
     writers = {Format.text: terminal.as_text, Format.csv: data.as_csv, Format.json: data.as_json}
     content = data.as_parquet(table) if style is Format.parquet else writers[style](table)

@@ -7,7 +7,7 @@ from profan.cli import options
 
 def runs(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A logdir, a folder above one, or a URL.")],
-    style: options.TableFormat = options.Format.text,
+    style: options.TableFormat = None,
 ) -> None:
     """List the captures under a logdir and their hosts, newest first."""
     from profan.profile import runs as find_runs

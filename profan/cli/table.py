@@ -26,7 +26,7 @@ def table(
     by: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Sum by op_name, op_type, layer, role or origin.")
     ] = None,
-    style: options.TableFormat = options.Format.text,
+    style: options.TableFormat = None,
     output: options.Output = None,
     run: options.Run = None,
     hosts: options.Hosts = None,
@@ -42,8 +42,9 @@ def table(
     if name is Table.breakdown:
         moment = int(at) if at and at.isascii() and at.isdecimal() and len(at) < 30 else at
         found = profile.breakdown(allocator=allocator, at=moment, by=by)
-        if at == "failure" and found.empty:
-            note("Nothing shows what was in use at a failure. Add the job's log as another PATH.")
+        if at and found.empty:
+            needed = "the job's log" if at == "failure" else "a profile with memory events"
+            note(f"Nothing shows what was in use at that moment. Add {needed} as another PATH.")
     else:
         found = getattr(profile, name.value)(allocator=allocator)
     options.write_table(found, style, output)

@@ -171,21 +171,23 @@ def _run_name(root: str, folder: str) -> str:
 def _joined(captures: list[Capture]) -> list[Capture]:
     """Each host of a job names the folder by its own clock, so they can lie seconds apart."""
     joined: list[Capture] = []
+    previous = ""
     for capture in sorted(captures, key=lambda each: (files.parent(each.folder), each.folder)):
-        if joined and _is_same_job(joined[-1], capture):
+        is_beside = files.parent(previous) == files.parent(capture.folder)
+        if joined and is_beside and may_be_one_job(replace(joined[-1], folder=previous), capture):
             hosts = sorted((*joined[-1].hosts, *capture.hosts), key=lambda host: host.name)
             joined[-1] = replace(joined[-1], hosts=tuple(hosts))
         else:
             joined.append(capture)
+        previous = capture.folder
     return joined
 
 
-def _is_same_job(first: Capture, second: Capture) -> bool:
+def may_be_one_job(first: Capture, second: Capture) -> bool:
     start, end = folder_time(first.folder), folder_time(second.folder)
     return (
         start is not None
         and end is not None
-        and end - start <= _SAME_JOB_SECONDS
-        and files.parent(first.folder) == files.parent(second.folder)
+        and abs(end - start) <= _SAME_JOB_SECONDS
         and {host.name for host in first.hosts}.isdisjoint(host.name for host in second.hosts)
     )

@@ -122,6 +122,8 @@ def _walk(top: str, recursive: bool) -> Iterator[File]:
                     yield File(path, entry.stat().st_size, entry.stat().st_mtime)
                 elif recursive and entry.is_dir() and entry.name not in _SKIPPED_FOLDERS:
                     pending.append(path)
+                elif entry.is_symlink() and not os.path.exists(path):  # or a host would go missing unnoticed
+                    yield File(path, 0)
             except OSError:  # a loop of links, or a file that has just gone
                 continue
 

@@ -1,6 +1,6 @@
 """Chooses what to read from the paths that the user gave: one run, and its hosts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from profan.errors import ProfanError, UsageError
@@ -20,6 +20,7 @@ class Selection:
     run: str
     hosts: tuple[HostFiles, ...]
     notes: tuple[str, ...]  # what was chosen, and what was left
+    passed_over: tuple[str, ...]  # why the default may not be the whole of the run that was meant
 
     @property
     def logdirs(self) -> set[str]:
@@ -51,6 +52,7 @@ def select(paths: Sequence[str], run: str | None, hosts: Sequence[str] | None) -
     profiles = [source for source in sources if source.has_profile]
     runs: list[str] = []
     chosen: list[HostFiles] = []
+    passed_over: list[str] = []
     logs: list[Log] = []
     dumps: list[File] = []
     # The logs that the user gave come first, as one may say which capture is its own.
@@ -59,21 +61,22 @@ def select(paths: Sequence[str], run: str | None, hosts: Sequence[str] | None) -
         runs.append(capture.run)
         logs += [log for host in capture.hosts for log in host.logs]
         dumps += [dump for host in capture.hosts for dump in host.dumps]
-        notes += [_note(source.path, capture, source.captures, was_named=True)] if source.found else []
+        notes += [_note(source.path, capture, source.captures)] if source.found else []
     given = list(logs)
     for number, source in enumerate(profiles):
         own = [each for each in source.captures if any(oom_matching.is_named_in(each, log) for log in given)]
         capture = _named(source.captures, run, source.path) if run else _newest_with_memory(own or source.captures)
         runs.insert(number, capture.run)
         chosen += capture.hosts
-        notes.append(_note(source.path, capture, source.captures, was_named=bool(run or own)))
+        notes.append(_note(source.path, capture, source.captures))
+        passed_over += [] if run or own else _passed_over(capture, source.captures)
         own_logs, own_dumps, left = oom_matching.found_beside(capture, source.found)
         dumps += own_dumps
         if not given:
             logs += own_logs
             notes += _log_notes(own_logs, left)
     found = oom_matching.with_failures(_merged(chosen), logs, sorted(set(dumps)))
-    return Selection(runs[0], _only(found, hosts), tuple(dict.fromkeys(notes)))
+    return Selection(runs[0], _only(found, hosts), tuple(dict.fromkeys(notes + passed_over)), tuple(passed_over))
 
 
 def listing(names: Sequence[str]) -> str:
@@ -169,13 +172,21 @@ def _mentions(file: File, markers: tuple[bytes, ...]) -> bool:
     return False
 
 
-def _note(path: str, capture: Capture, captures: list[Capture], *, was_named: bool) -> str:
+def _note(path: str, capture: Capture, captures: list[Capture]) -> str:
     note = f"Run {capture.run}, {counted(len(capture.hosts), 'host')}"
     if len(captures) == 1:
         return f"{note}; there is no other under {path}."
-    newer = captures.index(capture)
-    skipped = f" ({newer} newer, with no readable memory events)" if newer and not was_named else ""
-    return f"{note}; {counted(len(captures) - 1, 'other run')} under {path}{skipped}. `profan runs` lists them."
+    return f"{note}; {counted(len(captures) - 1, 'other run')} under {path}. `profan runs` lists them."
+
+
+def _passed_over(capture: Capture, captures: list[Capture]) -> Iterator[str]:
+    if newer := [each.run for each in captures[: captures.index(capture)]]:
+        yield f"Newer, but with no readable memory events: {listing(newer)}. `--run` chooses a run."
+    if alongside := [each.run for each in captures if discovery.may_be_one_job(capture, each)]:
+        yield (
+            f"Captured on other hosts at the same time: {listing(alongside)}. If that is the same job, give each "
+            "logdir as a PATH; if not, choose with `--run`."
+        )
 
 
 def _merged(hosts: list[HostFiles]) -> list[HostFiles]:

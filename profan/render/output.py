@@ -13,7 +13,9 @@ PathLike = str | os.PathLike[str]
 def check_destination(path: PathLike, inputs: Iterable[str] = (), logdirs: Iterable[str] = ()) -> None:
     """Call it before the slow work."""
     target = Path(os.path.realpath(path))
-    if any(target == Path(os.path.realpath(each)) for each in inputs):
+    # Standard input may be redirected from the very file.
+    sources = {Path(os.path.realpath("/dev/stdin" if each == "-" else each)) for each in inputs}
+    if target in sources and not target.is_char_device():
         raise UsageError(f"{path}: is one of the inputs. Choose another file with -o.")
     for logdir in logdirs:
         if target.is_relative_to(os.path.realpath(logdir)):

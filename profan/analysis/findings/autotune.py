@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from profan.analysis.host import Account, Host
-from profan.model.arrays import Ints
+from profan.model.arrays import Ints, group_rows
 from profan.model.finding import Finding
 from profan.model.trace import Generation
 from profan.model.units import counted, format_bytes, percent
@@ -18,16 +18,25 @@ _SWITCHES: dict[Generation | None, str] = {
     None: "`TF_CUDNN_USE_AUTOTUNE=0` together with `TF_DISABLE_RZ_CHECK=1` removes both kinds of buffer, at some "
     "cost in speed",
 }
+_RETUNING_STEPS = 3  # an epoch's smaller last batch makes two
+_WARM_UP = "Run each input shape once before profiling, to see the steady state."
+_FEWER_SHAPES = "Pad or bucket the inputs to a few shapes, as each new one is tuned again."
 _XLA_SWITCH = "`XLA_FLAGS=--xla_gpu_autotune_level=0` stops XLA's trials, at some cost in speed."
 
 
 def autotune_peak(host: Host) -> Iterator[Finding]:
     for account in host.accounts.values():
         if (is_tuning := account.where(lambda each: each.origin.startswith("autotune_"))).any():
-            yield _finding(account, np.flatnonzero(is_tuning), host.trace.generation)
+            yield _finding(host, account, np.flatnonzero(is_tuning))
 
 
-def _finding(account: Account, buffers: Ints, generation: Generation | None) -> Finding:
+def _steps_of_retuning(host: Host, account: Account, buffers: Ints) -> int:
+    """The most steps in which one op tuned."""
+    steps, ops = host.steps.at(account.ledger.start_ps[buffers]), account.op_of[buffers]
+    return int(np.bincount(ops[group_rows(ops, steps)[1]]).max())
+
+
+def _finding(host: Host, account: Account, buffers: Ints) -> Finding:
     ledger, steady = account.ledger, account.steady_peak_bytes
     at_peak = np.intersect1d(buffers, ledger.moment(ledger.peak).alive)
     shown = at_peak if len(at_peak) else buffers
@@ -36,10 +45,14 @@ def _finding(account: Account, buffers: Ints, generation: Generation | None) -> 
     ops = {account.describe(buffer).op_name for buffer in buffers.tolist()}
     is_cudnn = any("cuDNN" in account.describe(buffer).evidence for buffer in shown.tolist())
     library = "cuDNN" if is_cudnn else "XLA"
+    is_sure = any(account.describe(buffer).confidence == "certain" for buffer in buffers.tolist())
+    when, first_step = "on the first call only", _WARM_UP
+    if (steps := _steps_of_retuning(host, account, buffers)) >= _RETUNING_STEPS:
+        when, first_step = f"anew for each input shape, here in {steps:,} steps", _FEWER_SHAPES
     evidence = (
         f"{counted(len(buffers), 'untagged buffer')} under {counted(len(ops), 'op')} "
         f"{'lies' if len(buffers) == 1 else 'each lie'} between two 8 MiB guard zones: {library} trying algorithms. "
-        "They exist on the first call only, and are neither a bug nor a leak."
+        f"They exist {when}, and are neither a bug nor a leak."
     )
     if held:
         sizes = " and ".join(format_bytes(size) for size in sorted(ledger.size_bytes[at_peak].tolist(), reverse=True))
@@ -48,7 +61,7 @@ def _finding(account: Account, buffers: Ints, generation: Generation | None) -> 
         evidence += f" Without them the peak is {format_bytes(steady)}." if steady is not None else ""
     switches = (
         "`TF_CUDNN_WORKSPACE_LIMIT_IN_MB` caps the workspaces; `TF_DISABLE_RZ_CHECK=1` drops the stand-in and "
-        f"the guard zones; {_SWITCHES[generation]}."
+        f"the guard zones; {_SWITCHES[host.trace.generation]}."
     )
     return Finding(
         kind="autotune_peak",
@@ -57,14 +70,13 @@ def _finding(account: Account, buffers: Ints, generation: Generation | None) -> 
         op_name=example.op_name,
         layer=example.layer,
         source=example.source,
-        title=f"{library} autotuning holds {format_bytes(held)} of the {format_bytes(ledger.peak_bytes)} peak "
-        f"({percent(held, ledger.peak_bytes)}), on the first call only"
+        title=f"{library} autotuning {'' if is_sure else 'probably '}holds {format_bytes(held)} of the "
+        f"{format_bytes(ledger.peak_bytes)} peak ({percent(held, ledger.peak_bytes)}), {when}"
         if held
         else f"{library} autotuning ran, but does not set the peak",
         evidence=evidence,
-        advice="Run each input shape once before profiling, to see the steady state. Tuning skips what does not "
-        "fit, so it rarely causes an OOM. To shrink the first call itself, set before TensorFlow starts: "
-        + (switches if is_cudnn else _XLA_SWITCH),
+        advice=f"{first_step} Tuning skips what does not fit, so it rarely causes an OOM. To shrink the first call "
+        "itself, set before TensorFlow starts: " + (switches if is_cudnn else _XLA_SWITCH),
         size_bytes=held or int(ledger.size_bytes[buffers].max()),
         saving_bytes=None if steady is None else ledger.peak_bytes - steady,
     )

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from profan.analysis.host import Host
+from profan.analysis.host import Account, Host
 from profan.model.allocators import is_host_memory, is_pinned
 from profan.model.arrays import distinct
 from profan.model.finding import Finding
 from profan.model.trace import Trace
 from profan.model.units import counted, format_bytes
 
+_NEARLY_THE_PEAK = 0.95
+_MANY_LAYERS = 10
 _RECORD_ON_CPU = (
     "Run `profan record train.py`, or set `TF_CPU_ALLOCATOR_USE_BFC=true` before TensorFlow starts and "
     "profile again with `host_tracer_level` 2 or more."
@@ -127,6 +129,16 @@ def partial_coverage(host: Host) -> Iterator[Finding]:
             if is_plugin
             else _RECORD_ON_DEVICE,
         )
+    for account in filter(_ends_in_first_forward_pass, host.accounts.values()):
+        yield Finding(
+            kind="partial_coverage",
+            severity="info",
+            allocator=account.allocator,
+            title="The capture ends within its first step, so the true peak may be higher",
+            evidence="It stops at its peak, with the activations alive and none of them freed yet. Projections to "
+            "other batch sizes are lower bounds too.",
+            advice="Profile more steps, or wait for a step's result (`float(loss)`) before stopping the profiler.",
+        )
     for name in filter(host.misses_small_requests, host.accounts):
         yield Finding(
             kind="partial_coverage",
@@ -136,3 +148,15 @@ def partial_coverage(host: Host) -> Iterator[Finding]:
             evidence="oneDNN's allocator, `mklcpu`, passes small requests to malloc and writes no event for them.",
             advice=_RECORD_ON_CPU,
         )
+
+
+def _ends_in_first_forward_pass(account: Account) -> bool:
+    """A leak ends at its peak too, but with many of a kind."""
+    ledger, kinds = account.ledger, account.description_of
+    if ledger.is_sample or ledger.in_use_bytes[-1] < _NEARLY_THE_PEAK * ledger.peak_bytes:
+        return False
+    is_first = (
+        ledger.survives & (np.bincount(kinds)[kinds] == 1) & account.where(lambda each: each.role == "activation")
+    )
+    traced_bytes = ledger.size_bytes[ledger.survives].sum()
+    return bool(is_first.sum() >= _MANY_LAYERS and 2 * ledger.size_bytes[is_first].sum() > traced_bytes)

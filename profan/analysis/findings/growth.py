@@ -219,8 +219,8 @@ def _no_leak(allocator: str, periods: Periods, found: Growth) -> Finding:
         severity="info",
         allocator=allocator,
         title=f"No tensor leak in {_extent(periods)}",
-        evidence=f"No kind of buffer piles up. {format_bytes(found.first_end_bytes)} is in use after the first, "
-        f"and {format_bytes(found.last_end_bytes)} after the last.",
+        evidence=f"No kind of buffer piles up. {format_bytes(found.first_end_bytes)} is in use as the second begins, "
+        f"and {format_bytes(found.last_end_bytes)} at the end.",
         advice="If the process still grows, the cause is outside this allocator, and `profan record` finds it.",
     )
 

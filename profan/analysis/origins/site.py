@@ -155,8 +155,11 @@ def _fates(trace: Trace, ledger: Ledger, asked: Ints, nesting: Nesting, is_tagge
     is_within[has_span] = ledger.end_ps[asked[has_span]] <= trace.spans.end_ps[op_spans[has_span]]
     # The capture may have ended in the middle of the op.
     is_cut_off = ledger.survives[asked] & ~has_span & (opened > _last_event_of_another_op(ledger))
-    # A buffer that is tagged as a temporary is one, unless its op is seen to end first.
-    later = np.where(is_cut_off | (is_tagged & ~has_span), Fate.UNKNOWN, Fate.OUTLIVES_OP)
+    # A buffer that is tagged as a temporary is one, unless its op ends first or it waits for the backward pass.
+    is_backward = matching(events.op_name, names.is_gradient)
+    backward = np.append(np.flatnonzero(is_backward & events.is_allocation), len(is_backward))
+    has_waited = ~is_backward[opened] & (backward[np.searchsorted(backward, opened)] < closed)
+    later = np.where(is_cut_off | (is_tagged & ~has_span & ~has_waited), Fate.UNKNOWN, Fate.OUTLIVES_OP)
     return np.where(is_within & ledger.was_freed[asked], Fate.FREED_WITHIN_OP, later)
 
 
