@@ -146,6 +146,16 @@ def test_the_layers_of_one_step_are_no_rounds_of_a_loop(tmp_path):
     assert verdicts(trace.write(tmp_path))["kind"].tolist() == ["leak_undecided"]
 
 
+def test_a_pile_that_is_freed_as_the_program_ends_is_undecided(tmp_path):
+    trace, kept = TraceBuilder(), []
+    for _ in range(20):
+        with trace.span("serve", tf_function_call="notTraced-nonXla"):
+            kept.append(trace.tensor("response", [1024]))
+    trace.free(*kept)
+    (found,) = verdicts(trace.write(tmp_path)).itertuples()
+    assert (found.kind, "freed at the end" in found.evidence) == ("leak_undecided", True)
+
+
 def test_a_buffer_kept_in_each_of_three_epochs_is_undecided(tmp_path):
     found = judged(tmp_path, lambda trace, step: step % 15 == 0 and trace.tensor("kept", [MIB]), steps=45)
     assert (found.kind, "3 of 45 steps" in found.evidence) == ("leak_undecided", True)

@@ -31,6 +31,8 @@ NOT_GROWTH = {
     "one jump": lambda step: {"live": 64 * MIB * (step > 120)},
     "a pool that adds two regions": lambda step: {"live": 64 * MIB * (step > 60) + 128 * MIB * (step > 150)},
     "a sawtooth": lambda step: {"tensors": step % 20 * MIB},
+    "a sawtooth whose troughs the samples miss": lambda step: {"tensors": step % 20 * MIB + step**3 // 3},
+    "a slow sawtooth": lambda step: {"tensors": step % 101 * MIB if step > 30 else 0},
     "the profiler's own buffers": lambda step: {"live": min(step, 10) * 20 * MIB},
     "a few MiB of caches": lambda step: {"live": step * 10 * KIB},
     "a mapped file being read": lambda step: {"other": step * MIB, "file_bytes": (300 + step) * MIB},
@@ -143,6 +145,33 @@ def test_a_container_that_was_counted_once_holds_what_has_grown(tmp_path):
     )
     journal.write(tmp_path)
     assert "the list `kept`" in findings(tmp_path)["leak"]["title"]
+
+
+@pytest.mark.parametrize(("function", "expected"), [("evaluate", []), ("main", ["leak"])])
+def test_a_final_evaluation_is_no_leak_but_a_late_one_in_main_is(tmp_path, function, expected):
+    def at_census(step):
+        holders = [holder(step - 115, tensors=MIB, name=f"kept in {function}()")]
+        return {"functions": ["main", function], "holders": holders} if step > 115 else {"functions": ["main"]}
+
+    journal = JournalBuilder()
+    journal.run(lambda step: {"tensors": max(step - 115, 0) * MIB}, censuses=(11, 130, 190), at_census=at_census)
+    journal.census(200, is_final=True).write(tmp_path)
+    assert growth_warnings(tmp_path) == expected
+
+
+def test_growth_without_steps_counts_though_main_has_returned_by_the_last_sample(tmp_path):
+    journal = JournalBuilder()
+    for tick in range(100):
+        journal.sample(0, "timer", tensors=tick % 98 * MIB, time_ns=journal.time_ns(tick))
+    journal.write(tmp_path)
+    assert growth_warnings(tmp_path) == ["leak_undecided"]
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(0, []), (MIB, ["retracing"])])
+def test_a_new_model_for_each_fold_is_a_warning_only_if_memory_grows(tmp_path, rate, expected):
+    journal = JournalBuilder().run(lambda step: {"live": step * rate})
+    journal.add("function", name="step", calls=8, last_step=190, is_recreated=True).write(tmp_path)
+    assert growth_warnings(tmp_path) == expected
 
 
 def garbage(count):

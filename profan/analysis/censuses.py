@@ -30,6 +30,11 @@ class Growing:
         return f"the {self.holder.container} `{name}`" + (f" in `{function}`" if function else "")
 
     @property
+    def function(self) -> str:
+        """Whose local it is, if any's."""
+        return (self.holder.name or "").partition(" in ")[2].removesuffix("()")
+
+    @property
     def lengths(self) -> str:
         if not self.has_grown:
             return f"had {counted(self.holder.length, 'item')}"

@@ -27,6 +27,7 @@ _RISES_BEYOND_CHANCE = 7
 class Doubt(Enum):
     TOO_RARE = auto()  # it recurs, but too few times to rule out a warm-up
     EMPTIED = auto()  # many like it from before the capture were freed
+    FREED_AT_END = auto()  # all together, as a loop's results are, and the locals of a `main` that returns
     LOOP_ENDED = auto()  # it went on until the program turned to other work
     NOT_APPENDED = auto()  # it swells, but so do batches that are sorted by length
 
@@ -93,7 +94,8 @@ class _History:
         ends = self._ledger.end_ps
         self._died = np.where(ends == NONE, len(periods), periods.at(ends))
         self.outlives_its_period = (self._born >= 0) & (self._died > self._born)
-        self._is_kept = self.outlives_its_period & (self._died == len(periods))
+        self._is_freed_at_end = (self._died == len(periods) - 1) & (self._died - self._born >= MIN_PERIODS)
+        self._is_kept = self.outlives_its_period & ((self._died == len(periods)) | self._is_freed_at_end)
         self.is_ignored = account.where(is_bookkeeping)
 
     @cached_property
@@ -124,7 +126,7 @@ class _History:
 
     def pile(self, members: Ints, *, is_exact: bool) -> Pile | None:
         count, ledger = len(self._periods), self._ledger
-        freed = members[self._died[members] < count]
+        freed = members[(self._died[members] < count) & ~self._is_kept[members]]
         longest_life = int((self._died[freed] - self._born[freed]).max(initial=0))
         # Where such buffers do get freed, only those far older than any that was count as kept for good.
         judged = count - (longest_life if longest_life < 2 else 2 * longest_life)
@@ -148,6 +150,7 @@ class _History:
             Doubt.TOO_RARE: is_rare,
             # Small sizes coincide too often to prove anything.
             Doubt.EMPTIED: 2 * len(older_frees) > len(kept) and requested >= KIB * len(after_first),
+            Doubt.FREED_AT_END: self._is_freed_at_end[mature].any(),
             Doubt.LOOP_ENDED: has_stopped and not self._is_training(births[-1]),
         }
         doubt = next((doubt for doubt, holds in doubts.items() if holds), None)
@@ -188,7 +191,7 @@ class _History:
             requested_bytes=int(self._ledger.requested_bytes[kept].sum()),
             bytes_per_step=max(round(requested_bytes / steps), 1),
             chunk_bytes_per_step=chunk_bytes / steps,
-            step_count=len(births),
+            step_count=max(len(births), len(np.unique(self._born[kept]))),
         )
 
     @cached_property

@@ -1,7 +1,8 @@
 """Whether a recording's counters keep rising, as opposed to warming up, swinging or jumping once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from profan.analysis.process import counter
 from profan.model.arrays import Floats, Ints
 from profan.model.finding import Finding
 from profan.model.recording import Census, Recording
-from profan.model.units import counted, format_bytes
+from profan.model.units import MIB, counted, format_bytes
+
+NOTABLE_BYTES = 8 * MIB  # caches of kernels and graphs grow by a few MiB in any run
 
 _MIN_SAMPLES = 8
 _MIN_SECONDS = 1.5
@@ -20,6 +23,7 @@ _PARTS = 6
 _STEADY_SHARE = 1 / 3  # of the median rate, which the parts must reach
 _EVEN_SHARE = 0.25
 _LONG_TAIL_SECONDS = 10
+_WINDING_DOWN_SHARE = 0.05  # of a run with no steps: `main` has returned, and its locals are gone
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,14 @@ class Stretch:
 
     @property
     def extent(self) -> str:
-        length = float(np.ptp(self.positions))
-        return counted(round(length), "step") if self.is_by_step else f"{length:,.1f} s"
+        return self._length_in_words(float(np.ptp(self.positions)))
+
+    def extent_of(self, trend: Trend) -> str:
+        last = "the last " if self.is_late(trend) else ""
+        return last + self._length_in_words(trend.end - trend.start)
+
+    def is_late(self, trend: Trend) -> bool:
+        return bool(trend.start > (self.positions[0] + self.positions[-1]) / 2)
 
     def has(self, name: str) -> bool:
         return bool(self.samples[name].notna().all())
@@ -71,11 +81,29 @@ class Stretch:
         pace = np.median(np.diff(self._seconds) / np.maximum(np.diff(self.positions), 1e-9))
         return round(rate / max(float(pace), 1e-9))
 
+    def growing(self, finding: Finding, trend: Trend, opening: str) -> Finding:
+        """The finding with the trend's figures, and a title that ends in its rate."""
+        return replace(
+            finding,
+            title=f"{opening} {self.in_words(trend.rate)}",
+            size_bytes=trend.total_bytes,
+            bytes_per_step=self.per_step(trend.rate),
+            bytes_per_second=self.per_second(trend.rate),
+        )
+
     def trend(self, values: Ints) -> Trend | None:
         """None unless the values' floor rises throughout, up to the end."""
         parts = (self._between(share, 1) for share in (_WARM_UP_SHARE, _LATE_SHARE))
-        found = (_steady_rise(self.positions[rows], values[rows]) for rows in parts)
-        return next(filter(None, found), None)
+        rises = (_steady_rise(self.positions[rows], values[rows]) for rows in parts)
+        return next((rise for rise in rises if rise and not self._is_last_tooth(values, rise)), None)
+
+    def _is_last_tooth(self, values: Ints, rise: Trend) -> bool:
+        """A slow sawtooth rises up to the end too, but its floor has been about as high before, and fallen."""
+        edges = np.linspace(_WARM_UP_SHARE, 1, 2 * _PARTS + 1)
+        floors = np.array([self.floor(values, *shares) for shares in pairwise(edges)])
+        trough = int(np.argmax(np.maximum.accumulate(floors) - floors))
+        crest = floors[: trough + 1].max()
+        return bool(crest > floors[0] and crest - floors[trough] >= rise.total_bytes / 3 > floors[-1] - crest)
 
     def level(self, values: Ints, first_share: float, last_share: float) -> int:
         return int(np.median(values[self._between(first_share, last_share)]))
@@ -86,6 +114,9 @@ class Stretch:
     @property
     def _seconds(self) -> Floats:
         return counter(self.samples, "time_ns") / 1e9
+
+    def _length_in_words(self, length: float) -> str:
+        return counted(round(length), "step") if self.is_by_step else f"{length:,.1f} s"
 
     def _between(self, first_share: float, last_share: float) -> slice:
         """Never empty."""
@@ -120,7 +151,8 @@ def _stretch(samples: pd.DataFrame) -> Stretch | None:
         if stepped["step"].nunique() >= _MIN_SAMPLES and not has_long_tail:
             return Stretch(stepped.sort_values("step", kind="stable"), is_by_step=True)
     if len(samples) >= _MIN_SAMPLES and _span(samples) >= _MIN_SECONDS:
-        return Stretch(samples.sort_values("time_ns", kind="stable"), is_by_step=False)
+        kept = min(int(len(samples) * (1 - _WINDING_DOWN_SHARE)), len(samples) - 2)
+        return Stretch(samples.sort_values("time_ns", kind="stable")[:kept], is_by_step=False)
     return None
 
 
@@ -142,4 +174,10 @@ def _steady_rise(positions: Floats, values: Ints) -> Trend | None:
     lags = rates < _STEADY_SHARE * rate
     if rate <= 0 or lags[-1] or lags.sum() > 1 or values[lowest[-1]] <= values[lowest[0]]:
         return None
-    return Trend(rate, float(positions[0]), float(positions[-1]), bool((abs(rates / rate - 1) < _EVEN_SHARE).all()))
+    trend = Trend(rate, float(positions[0]), float(positions[-1]), bool((abs(rates / rate - 1) < _EVEN_SHARE).all()))
+    # As the gaps widen, samples miss the troughs of a sawtooth, and its floor seems to rise a little.
+    return trend if trend.is_even or 2 * trend.total_bytes > _largest_fall(values) else None
+
+
+def _largest_fall(values: Ints) -> int:
+    return int((np.maximum.accumulate(values) - values).max())

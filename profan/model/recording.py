@@ -91,6 +91,7 @@ class Census:
     is_predicting: bool = False  # within Keras's `predict`, which collects the outputs that it will return
     collected: tuple[TensorGroup, ...] = ()
     holders: tuple[Holder, ...] = ()
+    functions: tuple[str, ...] = ()  # of the script's, those that were running
     lines: Mapping[str, int] = field(default_factory=dict)  # with tracemalloc: live bytes by `file:line`
 
 

@@ -45,6 +45,7 @@ def take_census(before_collection: Counter[TensorKind], holders: Holders) -> dic
         "array_bytes": sum(map(heap.buffer_bytes, owners)),
         "untouched_bytes": sum(map(heap.untouched_bytes, heap.of_types(owners, heap.array_types()))),
         "collected": sorted(collected, key=lambda group: -group["size_bytes"])[:_MAX_GROUPS],
+        "functions": sorted({scope.function for scope in scopes if scope.function}),
         "holders": holders.find(heap.of_types(objects, CONTAINERS) + dictionaries, objects, scopes),
         "lines": _lines() if tracemalloc.is_tracing() else {},
     }

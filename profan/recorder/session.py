@@ -24,6 +24,7 @@ from profan.recorder.window import Window, other_profiler_is_running
 
 _TICK_SECONDS = 0.1
 _STEPLESS_WINDOW_SECONDS = 3
+_IDLE_SECONDS = 10  # since a call that was never repeated, such as a server's warm-up
 _SETTLED_STEP = 10
 _TRACEMALLOC_FRAMES = 8  # enough to get from inside NumPy to the user's line
 _BY_HAND = "recorder.step()"
@@ -38,6 +39,7 @@ class Session:
         self._finds_calls = finds_calls  # as opposed to Keras batches alone
         self._step_kind: str | None = None
         self._seen: set[Hashable] = set()  # in this step
+        self._last_call_at = 0.0
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._watch, self._graphs, self._holders = Watch(self), Graphs(journal), Holders()
@@ -99,6 +101,7 @@ class Session:
             with self._lock:
                 self._open_window_if_due()
         self._seen.add(what)
+        self._last_call_at = time.monotonic()
 
     def batch_has_ended(self) -> None:
         """Keras 2 marks its batches too, and a mark that ran on into the next would join them into one."""
@@ -199,6 +202,10 @@ class Session:
                     self._tick()
 
     def _tick(self) -> None:
+        if self._watch.is_in_call:
+            self._last_call_at = time.monotonic()
+        elif not self.step and time.monotonic() - self._last_call_at > _IDLE_SECONDS:
+            self._seen.clear()
         is_stepless = not self._seen and not self.step
         if self._window and (self._window.is_full or (is_stepless and self._window.seconds > _STEPLESS_WINDOW_SECONDS)):
             self._close_window(ends_step=False)

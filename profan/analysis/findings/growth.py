@@ -39,6 +39,7 @@ _SWELLING = (
     "A history is being built by appending to a tensor, which also copies all of it each time. Keep a running total "
     "or only its last part (`history[-n:]`), or write the values to disk."
 )
+_UNLESS_ON_PURPOSE = "Unless you keep these results on purpose, look for the list, dict or attribute that holds them."
 _DOUBTS = {
     Doubt.TOO_RARE: (
         "That is too seldom to tell a leak from a warm-up.",
@@ -48,9 +49,13 @@ _DOUBTS = {
         "But many older buffers of that size were freed, as when a list is emptied now and then.",
         "Profile twice as many steps, or run `profan record train.py`, which follows the whole run.",
     ),
+    Doubt.FREED_AT_END: (
+        "It was freed at the end, so it is a leak only if that loop is meant to run on.",
+        _UNLESS_ON_PURPOSE,
+    ),
     Doubt.LOOP_ENDED: (
         "Then the program turned to other work, and freed none of it. It is a leak if those steps come again.",
-        "Unless you keep these results on purpose, look for the list, dict or attribute that collects them.",
+        _UNLESS_ON_PURPOSE,
     ),
     Doubt.NOT_APPENDED: (
         "Each buffer replaces a smaller one, as a history's does, but so do batches that are sorted by length.",
@@ -103,8 +108,9 @@ def _with_constants(retraced: Finding, account: Account, piles: list[Pile]) -> F
 
 
 def _verdicts(host: Host, account: Account, periods: Periods, found: Growth) -> Iterator[Finding]:
-    doubts = [_doubt(host, account, periods, pile) for pile in found.piles]
-    if leaks := [pile for pile, doubt in zip(found.piles, doubts, strict=True) if not doubt]:
+    piles = [p for p in found.piles if not (p.doubt is Doubt.FREED_AT_END and _is_prediction(host, account, p))]
+    doubts = [_doubt(host, account, periods, pile) for pile in piles]
+    if leaks := [pile for pile, doubt in zip(piles, doubts, strict=True) if not doubt]:
         shown = [pile for pile in leaks[:_SHOWN_PILES] if 100 * pile.bytes_per_step >= leaks[0].bytes_per_step]
         yield from (_leak(account, periods, pile, leaks) for pile in shown)
     elif doubt := next(filter(None, doubts), None):
@@ -178,7 +184,7 @@ def _leak(account: Account, periods: Periods, pile: Pile, piles: list[Pile]) -> 
     size, rate = format_bytes(pile.requested_bytes), exact_bytes(pile.bytes_per_step)
     evidence = (
         f"Over {_extent(periods)}, its result{layer} is replaced by a larger one again and again, up to "
-        f"{size}{f' ({kind})' if kind else ''}: {rate} a step."
+        f"{size} in {counted(len(pile.buffers), 'buffer')}{f' such as {kind}' if kind else ''}: {rate} a step."
         if pile.is_swelling
         else f"{counted(len(pile.buffers), 'buffer')}{f' such as {kind}' if kind else ''}{layer} from "
         f"{_extent(periods)} are still alive at the end, {size} in all: {rate} a step."

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from profan.analysis.findings.process_heap import heap_growth, retracing
-from profan.analysis.findings.process_tensors import reference_cycles, tensor_verdicts
+from profan.analysis.findings.process_cycles import reference_cycles
+from profan.analysis.findings.process_heap import heap_growth
+from profan.analysis.findings.process_tensors import tensor_verdicts
+from profan.analysis.findings.retracing import recorded_retracing
 from profan.analysis.host import Host
 from profan.analysis.process import counter
 from profan.analysis.trends import untraced_run, whole_run
@@ -22,7 +24,7 @@ def with_process_growth(host: Host, traced: list[Finding]) -> list[Finding]:
     run, untraced = whole_run(recording), untraced_run(recording)
     cycles = reference_cycles(recording, run)
     found = [cycles] if cycles else []
-    found += retracing(recording, untraced, [each for each in traced if each.kind == "retracing"])
+    found += recorded_retracing(recording, untraced, [each for each in traced if each.kind == "retracing"])
     verdicts = [each for each in traced if each.kind in _VERDICTS]
     found += tensor_verdicts(recording, run, verdicts, is_explained=any(each.severity != "info" for each in found))
     if host.data.oom.failures and not (run and run.is_by_step):  # the time was the allocator's wait to retry

@@ -1,67 +1,24 @@
 """Growth of the process outside TensorFlow's allocators."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from profan.analysis.censuses import containers, rate_during
-from profan.analysis.findings.retracing import MANY_TRACES, NEW_ARGUMENTS_ADVICE
+from profan.analysis.censuses import Growing, containers, rate_during
 from profan.analysis.process import anonymous_bytes, counter
-from profan.analysis.trends import Stretch, Trend
+from profan.analysis.trends import NOTABLE_BYTES, Stretch, Trend
 from profan.model.allocators import is_host_memory
 from profan.model.arrays import Ints
 from profan.model.finding import Finding
-from profan.model.recording import Recording, TracedFunction
+from profan.model.recording import Recording
 from profan.model.units import MIB, format_bytes
 
-_NOTABLE_BYTES = 8 * MIB  # caches of kernels and graphs grow by a few MiB in any run
 _NOTABLE_WITHOUT_STEPS_BYTES = 32 * MIB  # where loading and building cannot be told from the loop
 _NOTABLE_PYTHON_BYTES = 2 * MIB
 _NOTABLE_RETENTION_BYTES = 16 * MIB
+_MIN_ADDED_ITEMS = 3
 _BYTES_PER_PYTHON_BLOCK = 64  # typical; they range from 16 to 512
-
-
-def retracing(recording: Recording, run: Stretch | None, traced: list[Finding]) -> Iterator[Finding]:
-    last_step = int(counter(recording.samples, "step")[-1])
-    functions = sorted(recording.functions, key=lambda each: -each.calls)
-    ongoing = [each for each in functions if each.calls >= MANY_TRACES and 2 * each.last_step >= last_step]
-    trend = (
-        run.trend(counter(run.samples, "malloc_live_bytes")) or run.trend(anonymous_bytes(run.samples)) if run else None
-    )
-    for function in ongoing:
-        finding = _retraced(function)
-        if run and trend:
-            rate = trend.rate * function.calls / sum(each.calls for each in ongoing)
-            finding = _growing(finding, run, replace(trend, rate=rate), f"{finding.title}, which costs")
-        yield finding
-    for finding in traced:
-        steps = [each.last_step for each in functions if each.name == finding.op_name]
-        if steps and 2 * max(steps) < last_step:
-            evidence = f"{finding.evidence} It stopped at step {max(steps):,} of {last_step:,}."
-            yield replace(finding, severity="info", evidence=evidence)
-        elif all(each.name != finding.op_name for each in ongoing):
-            yield finding
-
-
-def _retraced(function: TracedFunction) -> Finding:
-    call = f"The call at {function.source}" if function.source else "The call"
-    if function.is_recreated:
-        evidence = f"{call} gets a new `tf.function` each time."
-        advice = "Create the `tf.function`, or build and compile the model, once, outside the loop."
-    else:
-        evidence = f"{call} keeps passing what the function has not seen. Its arguments: {function.arguments}."
-        advice = NEW_ARGUMENTS_ADVICE
-    return Finding(
-        kind="retracing",
-        severity="warning",
-        op_name=function.name,
-        source=function.source,
-        title=f"`{function.name}` was traced {function.calls:,} times",
-        evidence=f"{evidence} Each trace builds a graph, in host memory that no allocator reports.",
-        advice=advice,
-    )
 
 
 def heap_growth(recording: Recording, run: Stretch, known: list[Finding]) -> list[Finding]:
@@ -82,7 +39,7 @@ def heap_growth(recording: Recording, run: Stretch, known: list[Finding]) -> lis
         found.append(_python_heap_growth(recording, run, trend if python.rate >= rest.rate else python))
     else:
         rest = trend
-    notable = _NOTABLE_BYTES if run.is_by_step else _NOTABLE_WITHOUT_STEPS_BYTES
+    notable = NOTABLE_BYTES if run.is_by_step else _NOTABLE_WITHOUT_STEPS_BYTES
     if not is_mixed and rest.rate > python.rate and rest.total_bytes >= notable:
         found.append(_native_growth(recording, run, rest))
     return found
@@ -122,7 +79,7 @@ def _filling_arrays(recording: Recording, run: Stretch, trend: Trend) -> Finding
         f"beforehand are written for the first time. This is no leak: it ends at {format_bytes(untouched[0])}.",
         advice="Nothing to do, as long as the full arrays fit in RAM.",
     )
-    return _growing(finding, run, trend, "Filling NumPy arrays adds")
+    return run.growing(finding, trend, "Filling NumPy arrays adds")
 
 
 def _python_rate(recording: Recording, run: Stretch, trend: Trend, *, arrays_only: bool) -> float:
@@ -137,17 +94,14 @@ def _python_rate(recording: Recording, run: Stretch, trend: Trend, *, arrays_onl
 
 
 def _python_heap_growth(recording: Recording, run: Stretch, trend: Trend) -> Finding:
-    evidence = f"Over {run.extent}, Python objects and NumPy arrays add {format_bytes(trend.total_bytes)}."
-    grown = [each for each in containers(recording.censuses) if each.has_grown]
-    growing = max(grown, key=lambda each: each.rate(run, each.holder.other_bytes), default=None)
-    if growing and 4 * growing.rate(run, growing.holder.other_bytes) < trend.rate:
-        growing = None
+    evidence = f"Over {run.extent_of(trend)}, Python objects and NumPy arrays add {format_bytes(trend.total_bytes)}."
+    growing = _growing_container(recording, run, trend)
     holder = growing.holder if growing else None
     if growing and holder:
         evidence += f" They are held by {growing.name}, which {growing.lengths}"
         evidence += f", such as an array of {holder.shape}." if holder.shape else "."
         evidence += f" It is added to at {holder.source}." if holder.source else ""
-    line = _growing_line(recording, run, trend)
+    line, was_traced = _growing_line(recording, run, trend), any(census.lines for census in recording.censuses)
     evidence += f" tracemalloc saw them allocated at {line}." if line else ""
     finding = Finding(
         kind="python_heap_growth",
@@ -155,12 +109,26 @@ def _python_heap_growth(recording: Recording, run: Stretch, trend: Trend) -> Fin
         title="",
         evidence=evidence,
         advice="Keep a summary instead of each value, write the values to disk, or bound the container "
-        "(`deque(maxlen=...)`)." + ("" if line else " `profan record --tracemalloc` names the line that allocates."),
+        "(`deque(maxlen=...)`)."
+        + ("" if was_traced else " `profan record --tracemalloc` names the line that allocates."),
         source=line or (holder.source if holder else None),
         shape=holder.shape if holder else None,
     )
-    finding = _growing(finding, run, trend, "Python's heap grows by")
+    finding = run.growing(finding, trend, "Python's heap grows by")
     return replace(finding, title=f"{finding.title}, in {growing.name}") if growing and growing.holder.name else finding
+
+
+def _growing_container(recording: Recording, run: Stretch, trend: Trend) -> Growing | None:
+    def rate(growing: Growing) -> float:
+        if growing.holder.length >= growing.first_holder.length + _MIN_ADDED_ITEMS:
+            return growing.rate(run, growing.holder.other_bytes)
+        # One of the script's own that the first census did not list was all but empty then.
+        since = run.position_of(growing.census) - run.position_of(recording.censuses[0])
+        is_new = growing.holder.name and growing.first_census is not recording.censuses[0] and since > 0
+        return growing.holder.other_bytes / since if is_new else 0
+
+    growing = max(containers(recording.censuses), key=rate, default=None)
+    return growing if growing and 4 * rate(growing) >= trend.rate else None
 
 
 def _growing_line(recording: Recording, run: Stretch, trend: Trend) -> str | None:
@@ -181,11 +149,11 @@ def _native_growth(recording: Recording, run: Stretch, trend: Trend) -> Finding:
             kind="leak_undecided",
             severity="warning",
             title="",
-            evidence=f"Over {run.extent}, it adds {size} that no tensor accounts for. The recording ended before "
-            "Python's heap, malloc and native code could be told apart.",
+            evidence=f"Over {run.extent_of(trend)}, it adds {size} that no tensor accounts for. The recording ended "
+            "before Python's heap, malloc and native code could be told apart.",
             advice="Record a shorter run that ends by itself, or by Ctrl-C.",
         )
-        return _growing(finding, run, trend, "For an unknown reason, the process grows by")
+        return run.growing(finding, trend, "For an unknown reason, the process grows by")
     if is_malloc:
         how = "It is requested from malloc, and never freed."
     elif run.has("malloc_live_bytes"):
@@ -202,14 +170,15 @@ def _native_growth(recording: Recording, run: Stretch, trend: Trend) -> Finding:
         kind="native_growth",
         severity="warning",
         title="",
-        evidence=f"Over {run.extent}, the process adds {size} that neither TensorFlow's allocators nor Python's "
-        f"objects account for, and no function is retraced. {how}",
-        advice=f"{uncounted}Suspect a device plug-in, a driver, a custom op or a C extension. Run on the CPU alone "
-        "(`tf.config.set_visible_devices([], 'GPU')`), then take layers, callbacks and input stages out one at a "
-        "time until the rate falls. heaptrack or `memray run --native` names the C function, and `profan record "
-        "--tracemalloc` the line, if the extension allocates through Python.",
+        evidence=f"Over {run.extent_of(trend)}, the process adds {size} that neither TensorFlow's allocators nor "
+        f"Python's objects account for, and no function is retraced. {how}",
+        advice=f"{uncounted}TensorFlow's own caches grow if XLA compiles ever new shapes (pad them), or an eager op "
+        "gets ever new attributes, such as `seed=step`. Otherwise suspect a device plug-in, a driver, a custom op or "
+        "a C extension: run on the CPU alone (`tf.config.set_visible_devices([], 'GPU')`), then take layers, "
+        "callbacks and input stages out one at a time until the rate falls. heaptrack or `memray run --native` names "
+        "the C function.",
     )
-    return _growing(finding, run, trend, "Native memory, outside every allocator that TensorFlow reports, grows by")
+    return run.growing(finding, trend, "Native memory, outside every allocator that TensorFlow reports, grows by")
 
 
 def _malloc_retention(recording: Recording, run: Stretch) -> Finding | None:
@@ -268,13 +237,3 @@ def _returned_bytes(recording: Recording) -> int | None:
         return None
     idle = _idle_bytes(recording.samples)
     return max(int(idle[stepping[-1]] - idle[-1]), 0)
-
-
-def _growing(finding: Finding, run: Stretch, trend: Trend, opening: str) -> Finding:
-    return replace(
-        finding,
-        title=f"{opening} {run.in_words(trend.rate)}",
-        size_bytes=trend.total_bytes,
-        bytes_per_step=run.per_step(trend.rate),
-        bytes_per_second=run.per_second(trend.rate),
-    )

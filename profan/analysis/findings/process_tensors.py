@@ -1,9 +1,8 @@
-"""Tensors that pile up over a recorded run: in a container, or in reference cycles."""
+"""Tensors that pile up over a recorded run, and the containers that hold them."""
 
-from collections import defaultdict
 from dataclasses import replace
-from itertools import pairwise
-from statistics import median
+
+import numpy as np
 
 from profan.analysis.censuses import Growing, containers, rate_during
 from profan.analysis.process import counter
@@ -11,87 +10,16 @@ from profan.analysis.trends import Stretch, Trend, untraced_run
 from profan.model.allocators import is_host_memory, is_pinned
 from profan.model.arrays import Ints
 from profan.model.finding import Finding
-from profan.model.recording import Census, Recording, TensorGroup
-from profan.model.units import KIB, MIB, counted, format_bytes
+from profan.model.recording import Recording
+from profan.model.units import KIB, MIB, format_bytes
 
 _NOTABLE_BYTES = MIB
 _NOTABLE_STEADY_BYTES = 64 * KIB  # above what the handles of a run's iterators come to
-_NOTABLE_GARBAGE_BYTES = 8 * MIB
 _SLOW_BYTES_PER_STEP = KIB
 _REFUTING_SHARE = 0.25  # of the growth that a leak in the trace predicts for the rest of the run
 _SMALL_REQUEST_BYTES = 256 * KIB  # which oneDNN's allocator does not count
 _EARLY, _LATE = (0.15, 0.5), (0.65, 1.0)  # shares of the run
 _RELEASE = "Keep `float(x)` or a running total instead of the tensor, or bound the container (`deque(maxlen=...)`)."
-
-
-def reference_cycles(recording: Recording, run: Stretch | None) -> Finding | None:
-    """Garbage that keeps coming. The first collection also frees the set-up's, and the final one the script's."""
-    censuses = [each for each in recording.censuses if not each.is_final]
-    intervals = [(before, after) for before, after in pairwise(censuses) if _garbage_bytes(after) >= _NOTABLE_BYTES]
-    group = _recurring_garbage(censuses)
-    most = max((_garbage_bytes(after) for _, after in intervals), default=0)
-    # One buffer at a time that waits for the collector is no pile.
-    piles_up = group.count > 1 if group else len(intervals) > 1
-    if run is None or most < _NOTABLE_GARBAGE_BYTES or not piles_up:
-        return None
-    rates = [
-        _garbage_bytes(after) / distance
-        for before, after in intervals
-        if (distance := run.position_of(after) - run.position_of(before)) > 0
-    ]
-    rate = median(rates) if rates else None
-    evidence = (
-        f"profan ran Python's collector {counted(len(censuses), 'time')} during the run, which freed up to "
-        f"{format_bytes(most)} at a time. Nothing uses that memory, but it is only released by a full collection, "
-        "and Python schedules those by the number of objects, not by their size."
-    )
-    advice = "Call `gc.collect()` every so often, or break the cycle: drop the reference back, or use `weakref`."
-    if group:
-        size = format_bytes(group.size_bytes // group.count)
-        evidence += f" Most of it is tensors of {group.data_type} {group.shape}, {size} each."
-        if _is_one_a_call(group, intervals):
-            evidence += " There is one for each call of `fit`, `evaluate` or `predict`: Keras's copy of a NumPy input."
-            advice = "Call `gc.collect()` after each call, or convert the array once with `tf.constant` and pass that."
-            first, last = censuses[0], censuses[-1]
-            if (distance := run.position_of(last) - run.position_of(first)) > 0:
-                rate = group.size_bytes / group.count * (last.keras_calls - first.keras_calls) / distance
-    return Finding(
-        kind="reference_cycles",
-        severity="warning",
-        title=f"{'Tensors' if group else 'Objects'} pile up in reference cycles"
-        + (f", at {run.in_words(rate)}" if rate else ""),
-        evidence=evidence,
-        advice=advice,
-        shape=group.shape if group else None,
-        size_bytes=most,
-        saving_bytes=most,
-        bytes_per_step=run.per_step(rate) if rate else None,
-        bytes_per_second=run.per_second(rate) if rate else None,
-    )
-
-
-def _garbage_bytes(census: Census) -> int:
-    """The tensors' own sizes where they are most of it, as allocators round up."""
-    tensors = sum(group.size_bytes for group in census.collected)
-    return tensors if 2 * tensors >= census.freed_bytes else census.freed_bytes
-
-
-def _recurring_garbage(censuses: list[Census]) -> TensorGroup | None:
-    seen: dict[tuple[str, str], list[TensorGroup]] = defaultdict(list)
-    for census in censuses:
-        for group in census.collected:
-            if group.count and 2 * group.size_bytes >= _garbage_bytes(census):
-                seen[group.data_type, group.shape].append(group)
-    recurring = [group for groups in seen.values() if len(groups) > 1 for group in groups]
-    return max(recurring, key=lambda group: group.size_bytes, default=None)
-
-
-def _is_one_a_call(group: TensorGroup, intervals: list[tuple[Census, Census]]) -> bool:
-    return any(
-        each.shape == group.shape and each.count == after.keras_calls - before.keras_calls
-        for before, after in intervals
-        for each in after.collected
-    )
 
 
 def tensor_verdicts(
@@ -178,15 +106,15 @@ def _untraced_leak(recording: Recording, run: Stretch, holders: list[Growing]) -
     growing = next((each for each in holders if each.has_grown), None)
     trend = None if in_use is None else run.trend(in_use)
     if in_use is not None and trend and (trend.total_bytes >= _NOTABLE_BYTES or growing):
-        evidence = f"Over {run.extent}, the allocators' use rises steadily, by {format_bytes(trend.total_bytes)}."
-        if growing and 2 * growing.rate(run, growing.holder.tensor_bytes) >= trend.rate * _REFUTING_SHARE:
+        evidence = (
+            f"Over {run.extent_of(trend)}, the allocators' use rises steadily, by {format_bytes(trend.total_bytes)}."
+        )
+        if not (growing and 2 * growing.rate(run, growing.holder.tensor_bytes) >= trend.rate * _REFUTING_SHARE):
+            growing = next((each for each in holders if _holds_the_rise(each, run, in_use)), None)
+        if growing and run.is_late(trend) and _is_of_a_last_call(growing, recording):
+            return _last_loop(run, trend, evidence, growing)
+        if growing:
             return _leak(run, trend.rate, trend.total_bytes, evidence, growing)
-        # A container that was counted only once has grown too, if it holds more than all that was in use before.
-        earlier = run.floor(in_use, *_EARLY)
-        if heavy := next(
-            (each for each in holders if 2 * (each.holder.tensor_bytes - earlier) >= trend.total_bytes), None
-        ):
-            return _leak(run, trend.rate, trend.total_bytes, evidence, heavy)
         if 2 * rate_during(recording.censuses, run, trend, lambda census: census.tensor_bytes) >= trend.rate:
             return _leak(run, trend.rate, trend.total_bytes, f"{evidence} Python objects hold the tensors.", None)
         return _held_by_tensorflow(run, trend, evidence) if trend.total_bytes >= _NOTABLE_BYTES else None
@@ -198,6 +126,12 @@ def _untraced_leak(recording: Recording, run: Stretch, holders: list[Growing]) -
         if rate and (not run.is_by_step or 2 * rate * growing.first_census.step >= growing.first_holder.tensor_bytes):
             return _leak(run, rate, growing.holder.tensor_bytes, "No allocator counts these tensors.", growing)
     return None
+
+
+def _holds_the_rise(growing: Growing, run: Stretch, in_use: Ints) -> bool:
+    """A container that was counted only once has grown too, if it holds about what had been added by then."""
+    rise = np.interp(run.position_of(growing.census), run.positions, in_use) - in_use[0]
+    return bool(rise >= _NOTABLE_BYTES and rise / 2 <= growing.holder.tensor_bytes <= 2 * rise)
 
 
 def _is_predicting(recording: Recording, holders: list[Growing]) -> bool:
@@ -222,13 +156,35 @@ def _leak(run: Stretch, rate: float, size_bytes: int, evidence: str, growing: Gr
     return _with_holder(leak, growing)
 
 
+def _is_of_a_last_call(growing: Growing, recording: Recording) -> bool:
+    """A local of a function that began only late in the run, and is gone at its end."""
+    first, last = recording.censuses[0], recording.censuses[-1]
+    is_gone = last.is_final and 2 * last.tensor_bytes < growing.holder.tensor_bytes
+    return is_gone and growing.function in set(growing.census.functions) - set(first.functions)
+
+
+def _last_loop(run: Stretch, trend: Trend, evidence: str, growing: Growing) -> Finding:
+    return Finding(
+        kind="leak_undecided",
+        severity="info",
+        title=f"The run's last loop collects {run.in_words(trend.rate)}, in {growing.name}",
+        evidence=f"{evidence} {_held_by(growing)} They go when that function returns, as a final evaluation's do.",
+        advice=f"Nothing to do if that loop is meant to collect them, and they fit. Otherwise: {_RELEASE}",
+        source=growing.holder.source,
+        size_bytes=trend.total_bytes,
+        bytes_per_step=run.per_step(trend.rate),
+        bytes_per_second=run.per_second(trend.rate),
+    )
+
+
 def _held_by_tensorflow(run: Stretch, trend: Trend, evidence: str) -> Finding:
     return Finding(
         kind="leak_undecided",
         severity="warning",
         title=f"TensorFlow's own memory grows by {run.in_words(trend.rate)}, which may or may not end",
-        evidence=f"{evidence} No Python tensor was seen to hold it. A `cache` or `shuffle` buffer does that until "
-        "it is full; variables, models or iterators that are made in a loop do it for ever.",
+        evidence=f"{evidence} No Python container was seen to hold it. A `cache` or `shuffle` buffer does that until "
+        "it is full, and so does a tensor that is appended to until it is reset; variables, models or iterators that "
+        "are made in a loop do it for ever.",
         advice="Record past the end of the first epoch. If it goes on, build models and datasets once, outside "
         "the loop, and move the trace there with `--steps` to see the op.",
         size_bytes=trend.total_bytes,
