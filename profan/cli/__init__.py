@@ -14,6 +14,7 @@ import profan
 from profan.cli import check, compare, record, report, runs, summary, table
 from profan.cli.console import note
 from profan.errors import ProfanError
+from profan.model.startup import reuse_freed_memory
 
 _OBJECTS_BETWEEN_COLLECTIONS = 2_000_000
 
@@ -59,6 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def run() -> NoReturn:
     # Nearly all that a run creates is needed until its end, so looking for garbage is time lost.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    reuse_freed_memory()
     status = main()
     # Taking pandas and a trace apart object by object would only delay the prompt.
     atexit._run_exitfuncs()

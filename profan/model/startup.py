@@ -2,7 +2,12 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
+
+from profan.model.units import MIB
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def import_pandas_alone() -> None:
@@ -18,3 +23,14 @@ def import_pandas_alone() -> None:
         import_module("pandas")
     finally:
         del sys.modules["pyarrow"]
+
+
+def reuse_freed_memory() -> None:
+    """glibc returns each large temporary array to the system, and the next one then pays for new pages."""
+    with suppress(OSError, AttributeError, TypeError):
+        import ctypes
+
+        configure = ctypes.CDLL(None).mallopt
+        configure(_M_MMAP_THRESHOLD, 32 * MIB)
+        configure(_M_TRIM_THRESHOLD, 128 * MIB)
+        configure(_M_ARENA_MAX, 1)  # what one thread has freed serves the others

@@ -41,23 +41,28 @@ def record_run(data: Data, start: int, stop: int, record_tag: int) -> tuple[Ints
     last_trusted = int(np.argmin(np.append(exits[:-1] == entries[1:], False)))
     heads = np.sort(heads.astype(np.int32)).astype(np.int64)
     heads = heads[: np.searchsorted(heads, limits[last_trusted])]
-    lengths, payloads = window.varints(heads + 1)
-    payloads += start
-    return payloads, payloads + lengths
+    ends = np.append(heads[1:], heads[-1:] + _step(window, heads[-1:], record_tag))
+    return _payloads(window, heads) + start, ends + start
 
 
-def _step(window: Window, positions: Ints, record_tag: int) -> tuple[Ints, Ints]:
-    """The size of the record at each position, or 0, and the word that starts at its payload."""
-    words = window.words[positions].view(np.int64)
-    has_second = words >> 15 & 1
-    sizes = (words >> 8 & 0x7F) + ((words >> 9 & 0x3F80) + 1) * has_second + 2
-    inner = words >> (has_second << 3) + 16
-    if len(long := np.flatnonzero(words & 0x808000 == 0x808000)):
-        third = inner[long] & 0xFF
-        sizes[long] = (sizes[long] + (third << 14) + 1) * (third < 0x80)
-        inner[long] >>= 8
-    sizes *= (words & 0xFF == record_tag) & (positions + sizes <= window.size)
-    return sizes, inner
+def _step(window: Window, positions: Ints, record_tag: int) -> Ints:
+    """The size of the record at each position, or 0. Single bytes are much quicker to gather than words."""
+    is_record, length = window.bytes.take(positions) == record_tag, window.bytes[1:].take(positions)
+    sizes = np.add(length, 2, dtype=np.int64)
+    if len(long := np.flatnonzero(length >= 0x80)):
+        rest = window.words[positions.take(long) + 2].view(np.int64)
+        third = (rest >> 8 & 0xFF) * (has_third := rest >> 7 & 1)
+        sizes[long] = (sizes.take(long) - 0x7F + ((rest & 0x7F) << 7) + (third << 14) + has_third) * (third < 0x80)
+    sizes *= is_record & (positions + sizes <= window.size)
+    return sizes
+
+
+def _payloads(window: Window, heads: Ints) -> Ints:
+    """Where the payload of each record that `_step` accepts starts."""
+    payloads = heads + 2
+    long = np.flatnonzero(window.bytes[1:].take(heads) >= 0x80)
+    payloads[long] += 1 + (window.bytes[2:].take(heads.take(long)) >> 7)
+    return payloads
 
 
 def _run_up(window: Window, marks: Ints, record_tag: int) -> Ints:
@@ -67,9 +72,9 @@ def _run_up(window: Window, marks: Ints, record_tag: int) -> Ints:
     ahead = np.arange(16)
     while len(lanes):
         positions = guesses[lanes]
-        sizes, inner = _step(window, positions, record_tag)
+        sizes = _step(window, positions, record_tag)
         ends = positions + sizes
-        lost = np.flatnonzero((sizes == 0) | (inner & 0xFF != _FIRST_INNER_TAG))
+        lost = np.flatnonzero((sizes == 0) | (window.bytes.take(_payloads(window, positions)) != _FIRST_INNER_TAG))
         if len(lost):
             is_tag = window.bytes[positions[lost, None] + 1 + ahead] == record_tag
             is_tag[:, -1] = True
@@ -86,7 +91,7 @@ def _walk(window: Window, lanes: Ints, entries: Ints, limits: Ints, record_tag: 
     positions, limits = entries[rows], limits[rows]
     found_rows, found_starts = [rows[:0]], [positions[:0]]
     while len(rows):
-        sizes, _ = _step(window, positions, record_tag)
+        sizes = _step(window, positions, record_tag)
         is_record = sizes > 0
         chosen = slice(None) if is_record.all() else is_record
         found_rows.append(rows[chosen])

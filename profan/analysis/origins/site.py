@@ -17,6 +17,8 @@ from profan.model.arrays import NONE, Ints, Mask, group_rows, matching, texts_at
 from profan.model.tensors import INVALID, TensorSpec, parse_shape
 from profan.model.trace import Trace
 
+_NOTABLE_TEMPORARY_BYTES = 1024  # smaller ones are too many to look up, for what they hold
+
 
 class Fate(IntEnum):
     UNKNOWN = 0  # not needed, or the file cannot tell
@@ -81,6 +83,7 @@ def find_sites(trace: Trace, ledger: Ledger, ops: Ops, setups: tuple[Ints, Ints,
     threads = events.thread[opened]
     is_tagged = matching(events.data_type, lambda name: name != INVALID)[opened]
     is_temporary = is_tagged & matching(events.region_type, "temp".__eq__)[opened]
+    is_temporary &= ledger.requested_bytes >= _NOTABLE_TEMPORARY_BYTES
     asked = np.flatnonzero(~is_tagged | is_temporary | matching(events.op_name, ops.eager_names.__contains__)[opened])
     nesting = nest(trace.spans, threads[asked], ledger.start_ps[asked])
 
