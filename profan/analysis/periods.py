@@ -7,7 +7,7 @@ import numpy as np
 
 from profan.analysis.host import Account
 from profan.analysis.steps import Steps
-from profan.model.arrays import Ints, group_rows
+from profan.model.arrays import Ints, distinct_counts
 
 MIN_PERIODS = 4  # one to warm up, and three to show a trend
 _UNEVENNESS = 0.25  # the spread of the intervals, as a share of their mean
@@ -95,5 +95,5 @@ def _rounds_are_alike(account: Account, firsts: Ints) -> bool:
     """The layers of one step have a rhythm too, but each has ops of its own."""
     ops = account.op_of[firsts[0] :]
     rounds = np.searchsorted(firsts, np.arange(firsts[0], len(account.op_of)), side="right")
-    rounds_of_op = np.bincount(ops[group_rows(ops, rounds)[1]])
+    rounds_of_op = distinct_counts(ops, rounds)
     return bool(np.mean(2 * rounds_of_op[ops] > len(firsts)) >= 0.5)

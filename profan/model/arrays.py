@@ -55,6 +55,11 @@ def group_rows(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     return groups, first
 
 
+def distinct_counts(groups: Ints, values: Ints) -> Ints:
+    """How many different values each group has."""
+    return np.bincount(groups[group_rows(groups, values)[1]])
+
+
 def sums(groups: Ints, values: Ints, count: int) -> Ints:
     """Exact integer sums per group; `np.bincount` would go through floats."""
     totals = np.zeros(count, dtype=np.int64)

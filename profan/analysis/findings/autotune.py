@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from profan.analysis.host import Account, Host
-from profan.model.arrays import Ints, group_rows
+from profan.model.arrays import Ints, distinct_counts
 from profan.model.finding import Finding
 from profan.model.trace import Generation
 from profan.model.units import counted, format_bytes, percent
@@ -33,7 +33,7 @@ def autotune_peak(host: Host) -> Iterator[Finding]:
 def _steps_of_retuning(host: Host, account: Account, buffers: Ints) -> int:
     """The most steps in which one op tuned."""
     steps, ops = host.steps.at(account.ledger.start_ps[buffers]), account.op_of[buffers]
-    return int(np.bincount(ops[group_rows(ops, steps)[1]]).max())
+    return int(distinct_counts(ops, steps).max())
 
 
 def _finding(host: Host, account: Account, buffers: Ints) -> Finding:

@@ -9,7 +9,7 @@ from profan.analysis.findings.retracing import retracing
 from profan.analysis.growth import Doubt, Growth, Pile, find_growth
 from profan.analysis.host import Account, Host
 from profan.analysis.periods import MIN_PERIODS, Periods, find_periods
-from profan.model.arrays import Ints, matching
+from profan.model.arrays import matching
 from profan.model.finding import Finding, Severity
 from profan.model.units import KIB, counted, exact_bytes, format_bytes
 
@@ -108,8 +108,11 @@ def _with_constants(retraced: Finding, account: Account, piles: list[Pile]) -> F
 
 
 def _verdicts(host: Host, account: Account, periods: Periods, found: Growth) -> Iterator[Finding]:
-    piles = [p for p in found.piles if not (p.doubt is Doubt.FREED_AT_END and _is_prediction(host, account, p))]
-    doubts = [_doubt(host, account, periods, pile) for pile in piles]
+    piles, doubts = [], []
+    for pile, is_prediction in zip(found.piles, _are_predictions(host, account, found.piles), strict=True):
+        if not (is_prediction and pile.doubt is Doubt.FREED_AT_END):
+            piles.append(pile)
+            doubts.append(_doubt(account, periods, pile, is_prediction=is_prediction))
     if leaks := [pile for pile, doubt in zip(piles, doubts, strict=True) if not doubt]:
         shown = [pile for pile in leaks[:_SHOWN_PILES] if 100 * pile.bytes_per_step >= leaks[0].bytes_per_step]
         yield from (_leak(account, periods, pile, leaks) for pile in shown)
@@ -121,7 +124,7 @@ def _verdicts(host: Host, account: Account, periods: Periods, found: Growth) -> 
         yield _no_leak(account.allocator, periods, found)
 
 
-def _doubt(host: Host, account: Account, periods: Periods, pile: Pile) -> tuple[str, str] | None:
+def _doubt(account: Account, periods: Periods, pile: Pile, *, is_prediction: bool) -> tuple[str, str] | None:
     """Why this may be no leak, and what to do next."""
     rate = f"{format_bytes(pile.bytes_per_step)} a step"
     if pile.example.role == "input" and pile.example.origin in ("input_pipeline", "tensor") and not pile.is_swelling:
@@ -130,7 +133,7 @@ def _doubt(host: Host, account: Account, periods: Periods, pile: Pile) -> tuple[
     if periods.are_guessed and any(each.op_name == "VarHandleOp" for each in account.descriptions):
         reason = "Buffers pile up, but variables are being created and no step is marked: a model may be being built."
         return reason, _RECORD_MORE
-    if _is_prediction(host, account, pile):
+    if is_prediction:
         reason = f"Outputs pile up at {rate}, but Keras's `predict` keeps each batch's until it returns them all."
         return reason, "If they do not fit, call `predict_on_batch` in a loop, and write each result out."
     if pile.doubt is None:
@@ -144,15 +147,16 @@ def _doubt(host: Host, account: Account, periods: Periods, pile: Pile) -> tuple[
     )
 
 
-def _is_prediction(host: Host, account: Account, pile: Pile) -> bool:
-    """Whether these were made in batch after batch of one `predict`. Each call makes an iterator of its own."""
-    spans, times = host.trace.spans, account.ledger.start_ps[pile.buffers]
-
-    def starts(pattern: re.Pattern[str]) -> Ints:
-        found = spans.start_ps[matching(spans.name, pattern.match)]
-        return found[(times[0] < found) & (found < times[-1])]
-
-    return 2 * len(starts(_PREDICT_BATCH)) >= pile.step_count and not len(starts(_NEW_ITERATOR))
+def _are_predictions(host: Host, account: Account, piles: list[Pile]) -> Iterator[bool]:
+    """Whether each was made in batch after batch of one `predict`. Each call makes an iterator of its own."""
+    if not piles:
+        return
+    spans = host.trace.spans
+    starts = [spans.start_ps[matching(spans.name, pattern.match)] for pattern in (_PREDICT_BATCH, _NEW_ITERATOR)]
+    for pile in piles:
+        first, last = account.ledger.start_ps[pile.buffers[[0, -1]]]
+        batches, iterators = (int(((first < times) & (times < last)).sum()) for times in starts)
+        yield 2 * batches >= pile.step_count and not iterators
 
 
 def _extent(periods: Periods) -> str:

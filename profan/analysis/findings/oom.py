@@ -73,8 +73,8 @@ def _failed(host: Host, failure: Failure) -> Finding:
 
 def _outside(failure: Failure) -> Finding:
     title, remedy = _OUTSIDERS[failure.outsider or ""]
-    asked = f" It asked for {short(failure.request)}" if failure.request else ""
-    asked += f", for an array of {failure.tensor}." if failure.tensor else "." if asked else ""
+    array = f", for an array of {failure.tensor}" if failure.tensor else ""
+    asked = f" It asked for {short(failure.request)}{array}." if failure.request else ""
     return Finding(
         kind="oom_undecided",
         severity="error",

@@ -72,12 +72,13 @@ def recorded_retracing(recording: Recording, run: Stretch | None, traced: list[F
     trend = (
         run.trend(counter(run.samples, "malloc_live_bytes")) or run.trend(anonymous_bytes(run.samples)) if run else None
     )
+    kept = run.trend(counter(run.samples, "tensor_bytes") + counter(run.samples, "device_bytes")) if run else None
     for function in ongoing:
         finding = _retraced(function)
         if run and trend:
             rate = trend.rate * function.calls / sum(each.calls for each in ongoing)
             finding = run.growing(finding, replace(trend, rate=rate), f"{finding.title}, which costs")
-        if run and (kept := run.trend(counter(run.samples, "tensor_bytes") + counter(run.samples, "device_bytes"))):
+        if run and kept:
             finding = _with_kept_tensors(finding, run, kept)
         is_occasional = function.is_recreated and _OCCASIONAL * function.calls < last_step
         if run and is_occasional and not (trend and trend.total_bytes >= NOTABLE_BYTES):  # as in a k-fold search
